@@ -1,0 +1,1 @@
+"""Samples: what they hold, where they come from and how vehicles share them."""
