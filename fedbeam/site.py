@@ -28,7 +28,7 @@ class VoxelGrid(Description):
 
 
 class Street(Description):
-    """A straight street. Traffic right of the line through `centre` drives along `bearing_degrees`, the rest against."""
+    """A straight street. Traffic right of its centre line drives along `bearing_degrees`, the rest against it."""
 
     centre: tuple[float, float]
     bearing_degrees: float

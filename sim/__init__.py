@@ -1,0 +1,1 @@
+"""Experiments: settings, engines, the round loop, run folders, sweeps, reports and the commands."""
