@@ -1,0 +1,101 @@
+"""A spinning LIDAR, cast against boxes.
+
+A scan has some 50,000 rays, so each return is entered in its column at once and no point cloud is stored. The result
+is exactly what `fedbeam.data.lidar.columns_from_points` makes of the same returns.
+"""
+
+import math
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+
+from fedbeam.data.lidar import GROUND_CLEARANCE, RANGE, column_type
+from fedbeam.site import VoxelGrid
+from fedbeam.twin.scenario import Lidar
+from fedbeam.twin.solids import corner, crossing
+
+
+def scan(lidar: Lidar, grid: VoxelGrid, solids: NDArray, antenna: NDArray) -> NDArray:
+    """The columns (X, Y) that a sensor above `antenna` (3,) sees of `solids`. A box that it is in or over is unseen."""
+    columns = np.zeros(grid.shape[:2], np.uint64)
+    slopes = np.tan(np.radians(np.linspace(*lidar.elevation_degrees, lidar.lasers)))
+    place = complex(antenna[0], antenna[1])
+    crossed = _crossings(solids, place, lidar.azimuths, lidar.range)
+    sensor = place, antenna[2], lidar.above_antenna, lidar.range
+    _cast(columns, grid.origin, grid.cell, grid.shape, sensor, slopes, *crossed, GROUND_CLEARANCE, RANGE)
+    return columns.astype(column_type(grid.shape[2]))
+
+
+@njit(cache=True, nogil=True)
+def _crossings(solids: NDArray, place: complex, azimuths: int, reach: float) -> tuple[NDArray, NDArray, NDArray]:
+    """For each azimuth: its direction, how many boxes it crosses, and their (enter, leave, height), nearest first."""
+    step = 2 * math.pi / azimuths
+    directions = np.empty(azimuths, np.complex128)
+    counts = np.empty(azimuths, np.int64)
+    for azimuth in range(azimuths):
+        directions[azimuth], counts[azimuth] = complex(math.cos(azimuth * step), math.sin(azimuth * step)), 0
+    spans = np.empty((len(solids), azimuths, 3))
+
+    for box in solids:
+        towards = box["centre"] - place
+        if abs(towards) > reach + box["half_length"] + box["half_width"]:
+            continue
+        low = high = bearing = math.atan2(towards.imag, towards.real)
+        for index in range(4):
+            turn = (corner(box, index) - place) * towards.conjugate()
+            angle = bearing + math.atan2(turn.imag, turn.real)
+            low, high = min(low, angle), max(high, angle)
+        for unwrapped in range(math.ceil(low / step), math.floor(high / step) + 1):
+            azimuth = unwrapped % azimuths
+            enter, leave = crossing(box, place, directions[azimuth])
+            if 0 < enter <= leave and enter < reach:
+                slot = counts[azimuth]
+                counts[azimuth] += 1
+                while slot and spans[slot - 1, azimuth, 0] > enter:
+                    for field in range(3):
+                        spans[slot, azimuth, field] = spans[slot - 1, azimuth, field]
+                    slot -= 1
+                spans[slot, azimuth, 0], spans[slot, azimuth, 1], spans[slot, azimuth, 2] = enter, leave, box["height"]
+    return directions, counts, spans
+
+
+@njit(cache=True, nogil=True, error_model="numpy")
+def _cast(
+    columns: NDArray,
+    origin: tuple[float, float, float],
+    cell: tuple[float, float, float],
+    shape: tuple[int, int, int],
+    sensor: tuple[complex, float, float, float],
+    slopes: NDArray,
+    directions: NDArray,
+    counts: NDArray,
+    spans: NDArray,
+    lowest: float,
+    farthest: float,
+) -> None:
+    """Boxes stand on the ground, so each one stops the lowest lasers that are left: one sweep upwards finds all hits."""
+    place, antenna_height, above_antenna, reach = sensor
+    eye = antenna_height + above_antenna
+
+    def index(value: float, axis: int) -> int:
+        return min(max(round((value - origin[axis]) / cell[axis]), 0), shape[axis] - 1)
+
+    for azimuth, direction in enumerate(directions):
+        laser = 0
+        for slot in range(counts[azimuth]):
+            enter, leave, height = spans[slot, azimuth, 0], spans[slot, azimuth, 1], spans[slot, azimuth, 2]
+            x = y = -1
+            while laser < len(slopes):
+                distance, z = enter, eye + slopes[laser] * enter
+                if z > height:
+                    if eye + slopes[laser] * leave > height:
+                        break
+                    distance, z, x = (height - eye) / slopes[laser], height, -1  # it comes down on the roof
+                laser += 1
+                in_range = distance**2 + (z - eye) ** 2 < reach**2
+                if z > lowest and in_range and distance**2 + (z - antenna_height) ** 2 < farthest**2:
+                    if x < 0:  # all the returns from a box's side share a column
+                        point = place + distance * direction
+                        x, y = index(point.real, 0), index(point.imag, 1)
+                    columns[x, y] |= np.uint64(1) << np.uint64(index(z, 2))
