@@ -4,6 +4,8 @@ A scan is kept as *columns*: an (X, Y) array of unsigned integers whose bit k sa
 The two markers follow from the site and the vehicle's position, so they are drawn on demand.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -40,6 +42,23 @@ def columns_from_voxels(voxels: NDArray) -> NDArray:
     for level in range(voxels.shape[-1]):
         columns |= (voxels[..., level] == OBSTACLE).astype(columns.dtype) << level
     return columns
+
+
+def compact(grid: VoxelGrid, blocks: Iterable[NDArray], name: str) -> tuple[NDArray, NDArray[np.intp]]:
+    """Blocks (n, X, Y, Z) of voxel codes → columns (N, X, Y), and the voxel (N, 3) marked as the vehicle, or −2s."""
+    columns, marked = [], []
+    for block in blocks:
+        if block.shape[1:] != grid.shape:
+            raise InputError(f"{name} has scans of shape {block.shape[1:]}, but the site's grid is {grid.shape}")
+        flat = block.reshape(len(block), -1)
+        fractional = block.dtype.kind in "fc" and (flat != flat.round()).any()
+        if fractional or flat.min() < VEHICLE or flat.max() > OBSTACLE:
+            raise InputError(f"{name} holds values other than the voxel codes −2, −1, 0 and 1")
+        lowest = flat.argmin(axis=1)
+        found = flat[np.arange(len(flat)), lowest] == VEHICLE
+        marked.append(np.where(found, np.unravel_index(lowest, grid.shape), -2).T)
+        columns.append(columns_from_voxels(block))
+    return np.concatenate(columns), np.concatenate(marked)
 
 
 def voxels(site: Site, columns: NDArray, position: NDArray) -> NDArray[np.int8]:

@@ -38,6 +38,8 @@ class Samples:
     synthetic: bool = False
     estimated: frozenset[str] = frozenset()
     """The fields that fedbeam estimated because the source lacks them."""
+    notes: tuple[str, ...] = ()
+    """How the source was read, such as its beam order and the evidence for it."""
 
     def __len__(self) -> int:
         return len(self.position)
@@ -89,3 +91,6 @@ class Splits:
 
     train: Samples
     test: Samples | None = None
+
+    def named(self) -> dict[str, Samples]:
+        return {"train": self.train} if self.test is None else {"train": self.train, "test": self.test}
