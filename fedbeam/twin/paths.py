@@ -47,17 +47,16 @@ class Materials(NamedTuple):
     ground_permittivity: float
     wall_gain: float
     vehicle_gain: float
-    ground_gain: float
 
 
 def trace(radio: Radio, solids: NDArray, base_station: tuple[float, float, float], antennas: NDArray) -> Rays:
     """The rays from the base station to `antennas` (N, 3) among `solids`."""
-    losses = radio.wall_loss_db, radio.vehicle_loss_db, radio.ground_loss_db
     materials = Materials(
         SPEED_OF_LIGHT / (radio.carrier_ghz * 1e9),
         radio.wall_permittivity,
         radio.ground_permittivity,
-        *(10 ** (-loss / 20) for loss in losses),
+        10 ** (-radio.wall_loss_db / 20),
+        10 ** (-radio.vehicle_loss_db / 20),
     )
     amplitude, departure, arrival = np.zeros((3, len(antennas), radio.rays))
     rays = Rays(amplitude, departure, arrival, np.zeros(len(antennas), bool))
@@ -180,7 +179,7 @@ def _gain(
     gain, clear, travelled = materials.wavelength / (4 * math.pi * distance), True, 0.0
     if start_height + rise < 0:
         permittivity = materials.ground_permittivity
-        gain *= materials.ground_gain * _fresnel(-rise / distance, permittivity, permittivity)
+        gain *= _fresnel(-rise / distance, permittivity, permittivity)
 
     for leg in range(legs):
         span = max(abs(route[leg + 1] - route[leg]), TOUCH)

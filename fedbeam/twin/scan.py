@@ -16,13 +16,13 @@ from fedbeam.twin.scenario import Lidar
 from fedbeam.twin.solids import corner, crossing
 
 
-def scan(lidar: Lidar, grid: VoxelGrid, solids: NDArray, antenna: NDArray) -> NDArray:
-    """The columns (X, Y) that a sensor above `antenna` (3,) sees of `solids`. A box that it is in or over is unseen."""
+def scan(lidar: Lidar, grid: VoxelGrid, solids: NDArray, position: NDArray) -> NDArray:
+    """The columns (X, Y) that a sensor above `position` (3,) sees of `solids`. A box that it is in or over is unseen."""
     columns = np.zeros(grid.shape[:2], np.uint64)
     slopes = np.tan(np.radians(np.linspace(*lidar.elevation_degrees, lidar.lasers)))
-    place = complex(antenna[0], antenna[1])
+    place = complex(position[0], position[1])
     crossed = _crossings(solids, place, lidar.azimuths, lidar.range)
-    sensor = place, antenna[2], lidar.above_antenna, lidar.range
+    sensor = place, position[2], lidar.above_roof, lidar.range
     _cast(columns, grid.origin, grid.cell, grid.shape, sensor, slopes, *crossed, GROUND_CLEARANCE, RANGE)
     return columns.astype(column_type(grid.shape[2]))
 
@@ -74,9 +74,9 @@ def _cast(
     lowest: float,
     farthest: float,
 ) -> None:
-    """Boxes stand on the ground, so each one stops the lowest lasers that are left: one sweep upwards finds all hits."""
-    place, antenna_height, above_antenna, reach = sensor
-    eye = antenna_height + above_antenna
+    """Boxes stand on the ground, so each stops the lowest lasers that are left: one sweep upwards finds all hits."""
+    place, roof_height, above_roof, reach = sensor
+    eye = roof_height + above_roof
 
     def index(value: float, axis: int) -> int:
         return min(max(round((value - origin[axis]) / cell[axis]), 0), shape[axis] - 1)
@@ -94,7 +94,7 @@ def _cast(
                     distance, z, x = (height - eye) / slopes[laser], height, -1  # it comes down on the roof
                 laser += 1
                 in_range = distance**2 + (z - eye) ** 2 < reach**2
-                if z > lowest and in_range and distance**2 + (z - antenna_height) ** 2 < farthest**2:
+                if z > lowest and in_range and distance**2 + (z - roof_height) ** 2 < farthest**2:
                     if x < 0:  # all the returns from a box's side share a column
                         point = place + distance * direction
                         x, y = index(point.real, 0), index(point.imag, 1)

@@ -2,9 +2,17 @@
 
 from itertools import pairwise
 from pathlib import Path
-from typing import Annotated, Any, Self
+from typing import Annotated, Any, Self, TypeVar
 
-from pydantic import Field, NonNegativeFloat, NonNegativeInt, PositiveFloat, ValidationError, model_validator
+from pydantic import (
+    BeforeValidator,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    ValidationError,
+    model_validator,
+)
 
 from fedbeam.data.lidar import MAX_LEVELS
 from fedbeam.errors import InputError, explain
@@ -18,6 +26,13 @@ Elevation = Annotated[float, Field(gt=-90, lt=90)]
 Permittivity = Annotated[float, Field(gt=1)]
 Rows = Annotated[int, Field(ge=1)]
 Interval = tuple[float, float]
+Value = TypeVar("Value")
+Profile = Annotated[
+    tuple[Value, ...],
+    Field(min_length=1),
+    BeforeValidator(lambda given: given if isinstance(given, list | tuple) else [given]),
+]
+"""Values spread evenly from a lane's start to its end. One number holds for the whole lane."""
 
 
 class Vehicle(Description):
@@ -30,13 +45,16 @@ class Vehicle(Description):
 
 class Lane(Description):
     path: Annotated[tuple[tuple[float, float], ...], Field(min_length=2)]
-    gap: PositiveFloat
-    receivers: Annotated[tuple[Probability, ...], Field(min_length=1)]
+    gap: Profile[PositiveFloat]
+    min_gap: NonNegativeFloat = 2.5
+    receivers: Profile[Probability]
 
     @model_validator(mode="after")
-    def _moves(self) -> Self:
+    def _is_possible(self) -> Self:
         if any(here == there for here, there in pairwise(self.path)):
             raise ValueError("the path repeats a point")
+        if min(self.gap) < self.min_gap:
+            raise ValueError(f"a mean gap of {min(self.gap)} is less than min_gap, {self.min_gap}")
         return self
 
 
@@ -55,11 +73,10 @@ class Radio(Description):
     ground_permittivity: Permittivity
     wall_loss_db: NonNegativeFloat
     vehicle_loss_db: NonNegativeFloat
-    ground_loss_db: NonNegativeFloat
 
 
 class Lidar(Description):
-    above_antenna: NonNegativeFloat
+    above_roof: NonNegativeFloat
     range: PositiveFloat
     azimuths: Annotated[int, Field(ge=1, le=36_000)]
     lasers: Annotated[int, Field(ge=1, le=1024)]
@@ -83,8 +100,6 @@ class Scenario(Description):
     def _is_possible(self) -> Self:
         if not any(vehicle.share for vehicle in self.vehicles.values()):
             raise ValueError("no vehicle has a share above 0")
-        if self.receivers.mast >= min(vehicle.height for vehicle in self.vehicles.values()):
-            raise ValueError("receivers.mast must be less than every vehicle's height, which includes it")
         if self.site.base_station[2] <= 0:
             raise ValueError("site.base_station must be above the ground")
         if self.site.grid.shape[2] > MAX_LEVELS:

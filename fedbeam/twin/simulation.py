@@ -61,9 +61,10 @@ def simulate(scenario: Scenario, rows: int, seed: int, part: str) -> Samples:
 def observe(scenario: Scenario, traffic: Traffic, rng: np.random.Generator) -> dict[str, NDArray]:
     """The position, LIDAR columns, gains and LOS flag of each receiver in one scene."""
     site, receivers = scenario.site, np.flatnonzero(traffic.receives)
-    walls, position = wall_boxes(site.walls + scenario.scenery), traffic.antenna[receivers]
+    walls, position = wall_boxes(site.walls + scenario.scenery), traffic.position[receivers]
 
-    rays = trace(scenario.radio, np.concatenate([walls, traffic.bodies]), site.base_station, position)
+    antennas = np.add(position, (0, 0, scenario.receivers.mast))
+    rays = trace(scenario.radio, np.concatenate([walls, traffic.bodies]), site.base_station, antennas)
     heading = np.angle(traffic.bodies["axis"][receivers, None])
     tx, rx = beams.beam_coordinates(site.arrays, rays.departure, rays.arrival, heading)
     phase = np.exp(2j * np.pi * rng.random(tx.shape))  # Raymobtime draws the phases too
@@ -80,7 +81,7 @@ def observe(scenario: Scenario, traffic: Traffic, rng: np.random.Generator) -> d
         "los": los,
         "lidar": np.stack(
             [
-                scan(scenario.lidar, site.grid, np.concatenate([walls, outlines[owner != own]]), traffic.antenna[own])
+                scan(scenario.lidar, site.grid, np.concatenate([walls, outlines[owner != own]]), traffic.position[own])
                 for own in receivers
             ]
         ),

@@ -8,8 +8,6 @@ from numpy.typing import NDArray
 from fedbeam.twin.scenario import Lane, Scenario
 from fedbeam.twin.solids import boxes
 
-MIN_GAP = 2.5
-"""Metres from bumper to bumper."""
 BONNET = 0.65
 """The height of a vehicle's bonnet and boot, as a share of its roof's."""
 
@@ -21,12 +19,12 @@ class Traffic(NamedTuple):
     """(V,) boxes, as radio waves meet them."""
     cabin: NDArray[np.float64]
     """(V,) the share of the length that has the full height."""
-    antenna: NDArray[np.float64]
-    """(V, 3) above the middle of the roof."""
+    position: NDArray[np.float64]
+    """(V, 3) the middle of the roof."""
     receives: NDArray[np.bool_]
 
     def outlines(self) -> tuple[NDArray, NDArray]:
-        """The finer boxes that a LIDAR sees (cabins, then bonnets, then boots), and the vehicle that each belongs to."""
+        """The finer boxes that a LIDAR sees (cabins, bonnets, boots), and the vehicle that each belongs to."""
         cabins, stepped = self.bodies.copy(), np.flatnonzero(self.cabin < 1)
         cabins["half_length"] *= self.cabin
         owner = np.tile(stepped, 2)
@@ -46,12 +44,12 @@ def draw_traffic(scenario: Scenario, scenes: int, rng: np.random.Generator) -> l
     lanes = [_fill_lane(lane, share / share.sum(), length, scenes, rng) for lane in scenario.lanes]
     scene, kind, centre, axis, receives = (np.concatenate(field) for field in zip(*lanes, strict=True))
 
-    antenna = np.stack([centre.real, centre.imag, height[kind]], axis=1)
+    position = np.stack([centre.real, centre.imag, height[kind]], axis=1)
     low, high = np.transpose([scenario.receivers.x, scenario.receivers.y])
-    receives &= ((low <= antenna[:, :2]) & (antenna[:, :2] <= high)).all(axis=1)
-    bodies = boxes(centre, axis, length[kind], width[kind], height[kind] - scenario.receivers.mast)
+    receives &= ((low <= position[:, :2]) & (position[:, :2] <= high)).all(axis=1)
+    bodies = boxes(centre, axis, length[kind], width[kind], height[kind])
     members = (np.flatnonzero(scene == number) for number in range(scenes))
-    return [Traffic(bodies[own], cabin[kind[own]], antenna[own], receives[own]) for own in members]
+    return [Traffic(bodies[own], cabin[kind[own]], position[own], receives[own]) for own in members]
 
 
 def _fill_lane(
@@ -62,16 +60,22 @@ def _fill_lane(
     steps = np.diff(points)
     milestones = np.concatenate([[0], np.abs(steps).cumsum()])
 
+    def profile(values: tuple[float, ...], along: NDArray) -> NDArray:
+        return np.interp(along, np.linspace(0, milestones[-1], len(values)), values)
+
     # The queue begins well before the lane does, so that no place in the lane is favoured.
-    run_up = 4 * (length.max() + lane.gap)
-    queue = (scenes, int((run_up + milestones[-1]) / (length.min() + MIN_GAP)) + 1)
-    kind = rng.choice(len(share), queue, p=share)
-    gap = MIN_GAP + rng.exponential(max(lane.gap - MIN_GAP, 0), queue)
-    along = (gap + length[kind]).cumsum(axis=1) - length[kind] / 2 - run_up * rng.uniform(0.75, 1, (scenes, 1))
+    front = -rng.uniform(2, 4, scenes) * (length.max() + lane.gap[0])
+    kinds, middles = [], []
+    while front.min() < milestones[-1]:
+        kind = np.searchsorted(share.cumsum()[:-1], rng.random(scenes), side="right")
+        front += lane.min_gap + rng.standard_exponential(scenes) * (profile(lane.gap, front) - lane.min_gap)
+        front += length[kind]
+        kinds.append(kind)
+        middles.append(front - length[kind] / 2)
+    along = np.array(middles)
     present = (along >= 0) & (along < milestones[-1])
     along = along[present]
 
     step = steps[np.searchsorted(milestones, along, side="right") - 1]
-    chance = np.interp(along, np.linspace(0, milestones[-1], len(lane.receivers)), lane.receivers)
-    centre = np.interp(along, milestones, points)
-    return np.nonzero(present)[0], kind[present], centre, step / np.abs(step), rng.random(len(along)) < chance
+    centre, receives = np.interp(along, milestones, points), rng.random(len(along)) < profile(lane.receivers, along)
+    return np.nonzero(present)[1], np.array(kinds)[present], centre, step / np.abs(step), receives
