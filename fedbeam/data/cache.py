@@ -8,21 +8,17 @@ from pathlib import Path
 from filelock import FileLock
 
 from fedbeam.data import store
+from fedbeam.data.readers.guards import reading
 from fedbeam.data.samples import Splits
 from fedbeam.errors import InputError
 from fedbeam.files import cache_folder
 
-PACKAGE = Path(__file__).parents[1]
-
 
 def cached(request: object, state: object, build: Callable[[], Splits]) -> Splits:
-    """What `build` returns. Each `request` keeps one entry, valid while `state` and the reading code stay the same."""
-    code = [
-        path.read_bytes() for path in sorted([*PACKAGE.glob("data/**/*.py"), PACKAGE / "beams.py", PACKAGE / "site.py"])
-    ]
+    """What `build` returns. Each `request` keeps one entry, valid while `state` stays the same."""
     folder = cache_folder() / "samples" / _digest(request)
     folder.mkdir(parents=True, exist_ok=True)
-    entry = folder / f"{_digest((state, code))}.h5"
+    entry = folder / f"{_digest(state)}.h5"
     with FileLock(folder / "lock"):  # of two runs that start together, one builds and the other then reads
         if entry.exists():
             try:
@@ -38,8 +34,12 @@ def cached(request: object, state: object, build: Callable[[], Splits]) -> Split
 
 def file_state(paths: Iterable[Path]) -> list[tuple]:
     """Changes whenever one of the files does. Unlike the modification time, ctime cannot be set back."""
-    stats = ((path, path.stat()) for path in paths)
-    return [(str(path), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino) for path, stat in stats]
+    state = []
+    for path in paths:
+        with reading(path, "a file"):
+            stat = path.stat()
+        state.append((path.name, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
+    return state
 
 
 def _digest(value: object) -> str:

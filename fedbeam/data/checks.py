@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sized
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
 from fedbeam.data import beam_order
 from fedbeam.data.lidar import column_type
@@ -48,7 +48,7 @@ def check_disjoint(train: Samples, test: Samples) -> None:
     shared = np.isin(places[1], places[0])
     if field:
         known, tested = getattr(train, field), getattr(test, field)
-        seen = {(places[0][row], hash(known[row].tobytes())) for row in np.flatnonzero(np.isin(*places))}
+        seen = {(places[0][row], hash(known[row].tobytes())) for row in np.flatnonzero(np.isin(places[0], places[1]))}
         shared[shared] = [(places[1][row], hash(tested[row].tobytes())) in seen for row in np.flatnonzero(shared)]
     elif shared.mean() <= COINCIDENT_SHARE and np.convolve(shared, np.ones(COINCIDENT_RUN)).max() < COINCIDENT_RUN:
         return
@@ -70,27 +70,45 @@ def markers(samples: Samples, marked: NDArray) -> None:
     if (marked >= 0).any():
         # One voxel of slack, for positions that were rounded after the scan was made.
         apart = np.abs(marked - samples.site.grid.voxel_of(samples.position)).max(axis=1) > 1
-        _refuse(apart, f"the LIDAR of {samples.origin} marks the vehicle (−2) away from its position")
+        refuse(apart, f"the LIDAR of {samples.origin} marks the vehicle (−2) away from its position")
 
 
 def beam_numbers(beam: NDArray, beams: int, name: str) -> None:
     if beam.ndim != 1:
         raise InputError(f"{name} has shape {beam.shape}; expected one beam number a row")
-    _refuse(~np.isin(beam, np.arange(beams)), f"{name} is not a whole number from 0 to {beams - 1}")
+    refuse(~np.isin(beam, np.arange(beams)), f"{name} is not a whole number from 0 to {beams - 1}")
+
+
+def numbers(values: ArrayLike, name: str) -> NDArray:
+    """A caller's `values` as an array."""
+    try:
+        array = np.asarray(values)
+    except ValueError:
+        raise InputError(f"the rows of {name} differ in shape") from None
+    if array.dtype.kind not in "biufc" or not array.ndim:
+        raise InputError(f"{name} must be an array of numbers, not {array.dtype} of shape {array.shape}")
+    return array
+
+
+def flags(values: NDArray, name: str) -> NDArray[np.bool_]:
+    """Zeros and ones, (N,) or (N, 1), as booleans (N,)."""
+    if values.shape[1:] not in ((), (1,)) or not np.isin(values, (0, 1)).all():
+        raise InputError(f"{name} must hold one flag a row, 0 or 1")
+    return values.ravel() == 1
 
 
 def beam_values(values: NDArray, name: str) -> None:
     lowest, highest = values.min(axis=1), values.max(axis=1)
-    _refuse(np.isnan(highest) | np.isinf(highest), f"{name} has non-finite values")
-    _refuse(lowest < 0, f"{name} has negative values (for decibels, set the gain scale to db)")
-    _refuse(highest == 0, f"{name} is all zero")
+    refuse(np.isnan(highest) | np.isinf(highest), f"{name} has non-finite values")
+    refuse(lowest < 0, f"{name} has negative values (for decibels, set the gain scale to db)")
+    refuse(highest == 0, f"{name} is all zero")
 
 
 def are_targets(values: NDArray) -> bool:
     """Whether values (N, beams) were thresholded or normalised for training, which no measured gains are."""
     with np.errstate(all="ignore"):
         norms = values.sum(axis=1), np.einsum("nb,nb->n", values, values), values.max(axis=1)
-    return np.count_nonzero(values) <= values.size / 2 or any(np.allclose(norm, 1, atol=1e-4) for norm in norms)
+    return int(np.count_nonzero(values)) <= values.size / 2 or any(np.allclose(norm, 1, atol=1e-4) for norm in norms)
 
 
 def _layout(samples: Samples) -> None:
@@ -117,15 +135,16 @@ def _layout(samples: Samples) -> None:
 
 
 def _in_scene(grid: VoxelGrid, position: NDArray, name: str) -> None:
-    _refuse(~np.isfinite(position).all(axis=1), f"{name} has non-finite positions")
+    refuse(~np.isfinite(position).all(axis=1), f"{name} has non-finite positions")
     low = np.array(grid.origin)
     high = low + np.multiply(grid.shape, grid.cell)
     outside = ((position < low - SCENE_MARGIN) | (position > high + SCENE_MARGIN)).any(axis=1)
     example = ", ".join(f"{value:g}" for value in position[outside.argmax()])
     scene = ", ".join(f"{axis} {start:g} to {end:g}" for axis, start, end in zip("xyz", low, high, strict=True))
-    _refuse(outside, f"{name} has positions such as ({example}), in other units or outside the scene ({scene} m),")
+    refuse(outside, f"{name} has positions such as ({example}), in other units or outside the scene ({scene} m),")
 
 
-def _refuse(bad: NDArray[np.bool_], fault: str) -> None:
+def refuse(bad: NDArray, fault: str) -> None:
+    """Report `fault` if any row is `bad`."""
     if bad.any():
         raise InputError(f"{fault} in {bad.sum():,} of {len(bad):,} rows, first row {bad.argmax():,}")

@@ -47,14 +47,14 @@ def with_values(samples: Samples, values: NDArray[np.float32], order: str, scale
     implied = orders.get(values.shape[1:]) if arrays.tx != arrays.rx else None
     values = values.reshape(len(values), -1)
 
-    field = "soft_labels" if checks.are_targets(values) else "gains"
-    if field == "gains" and (scale == "db" or not (values < 0).any()):
+    if not checks.are_targets(values) and (scale == "db" or not (values < 0).any()):
         with np.errstate(over="ignore"):
             values = TO_MAGNITUDE[scale](values)  # type: ignore[operator]
     checks.beam_values(values, name)
     samples, order = _numbered(samples, values.argmax(axis=1), order, implied, name)
     if np.count_nonzero(values) == len(values):
         return samples
+    field = "soft_labels" if checks.are_targets(values) else "gains"
     if field == "soft_labels":
         values = values / values.sum(axis=1, keepdims=True)
     return replace(samples, **{field: from_rx_major(arrays, values) if order == RX_MAJOR else values})  # type: ignore[arg-type]
@@ -63,6 +63,6 @@ def with_values(samples: Samples, values: NDArray[np.float32], order: str, scale
 def _numbered(samples: Samples, beam: NDArray, stated: str, implied: str | None, name: str) -> tuple[Samples, str]:
     evidence = beam_order.weigh(samples.site, samples.position, beam)
     order = beam_order.settle(evidence, stated, implied, name)
-    note = f"{name} is {order}{'' if stated == 'auto' or implied else ', as stated'}: {beam_order.describe(evidence)}"
+    note = f"{name}: {order}{'' if stated == 'auto' or implied else ', as stated'}; {beam_order.describe(evidence)}"
     best_beam = beam_order.renumber(samples.site.arrays, beam, order)
     return replace(samples, best_beam=best_beam, notes=(*samples.notes, note)), order

@@ -1,13 +1,15 @@
 """The one type in which data travels through fedbeam."""
 
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
+from fedbeam.data import checks, labels
+from fedbeam.data.lidar import columns_from_points, compact
 from fedbeam.errors import InputError
 from fedbeam.site import ROSSLYN, Site
 
@@ -40,6 +42,62 @@ class Samples:
     """The fields that fedbeam estimated because the source lacks them."""
     notes: tuple[str, ...] = ()
     """How the source was read, such as its beam order and the evidence for it."""
+
+    @staticmethod
+    def from_arrays(
+        *,
+        position: ArrayLike,
+        voxels: ArrayLike | None = None,
+        points: Iterable[ArrayLike] | None = None,
+        gains: ArrayLike | None = None,
+        best_beam: ArrayLike | None = None,
+        los: ArrayLike | None = None,
+        scene: ArrayLike | None = None,
+        site: Site = ROSSLYN,
+        beam_order: str = "auto",
+        gain_scale: str = "magnitude",
+        origin: str = "arrays",
+    ) -> "Samples":
+        """Rows from your own arrays, checked as files are.
+
+        Args:
+            position: (N, 3) world metres.
+            voxels: (N, X, Y, Z) on the site's grid, 1 for an obstacle. Markers, −1 and −2, are optional.
+            points: instead of voxels, N clouds (P, 3) in world metres.
+            gains: (N, beams), (N, Tx, Rx) or (N, Rx, Tx), in `gain_scale`: "magnitude", "power" or "db".
+            best_beam: (N,) where there are no gains, or to overrule them.
+            beam_order: "tx-major" or "rx-major", for labels from which the geometry cannot tell it.
+        """
+        samples = Samples(
+            position=checks.numbers(position, "position").real.astype(np.float64),
+            los=None if los is None else checks.flags(checks.numbers(los, "los"), "los"),
+            scene=None if scene is None else np.unique(np.asarray(scene), return_inverse=True)[1],
+            site=site,
+            origin=origin,
+        )
+        checks.check(samples)
+        if voxels is not None and points is not None:
+            raise InputError("give either voxels or points, not both")
+        if voxels is not None:
+            codes = checks.numbers(voxels, "voxels")
+            checks.same_rows({"position": samples.position, "voxels": codes})
+            columns, marked = compact(site.grid, np.array_split(codes, 1 + len(codes) // 32), "voxels")
+            checks.markers(samples, marked)
+            samples = replace(samples, lidar=columns)
+        if points is not None:
+            clouds = [checks.numbers(cloud, "points") for cloud in points]
+            checks.same_rows({"position": samples.position, "points": clouds})
+            checks.refuse(np.array([cloud.shape[1:] != (3,) for cloud in clouds]), "points is not of shape (P, 3)")
+            scans = [columns_from_points(site.grid, *pair) for pair in zip(clouds, samples.position, strict=True)]
+            if not any(scan.any() for scan in scans):
+                raise InputError("no cloud has points near its vehicle; points must be in world metres")
+            samples = replace(samples, lidar=np.stack(scans))
+        if gains is not None:
+            values = labels.real(checks.numbers(gains, "gains"))
+            samples = labels.with_values(samples, values, beam_order, gain_scale, "gains")
+        if best_beam is not None:
+            samples = labels.with_best_beam(samples, checks.numbers(best_beam, "best_beam"), beam_order, "best_beam")
+        return samples
 
     def __len__(self) -> int:
         return len(self.position)

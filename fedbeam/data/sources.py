@@ -4,11 +4,15 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
-from fedbeam.data import cache, checks, labels as label_rules, lidar, store
-from fedbeam.data.readers import npz
+from fedbeam.data import cache, store
+from fedbeam.data.checks import check_disjoint
+from fedbeam.data.readers.assembly import assemble, with_label_files
+from fedbeam.data.readers.layout import Fileset, discover
 from fedbeam.data.samples import Samples, Splits
+from fedbeam.data.sightline import direct_ray_clear
 from fedbeam.errors import InputError
-from fedbeam.site import ROSSLYN
+
+READING_CODE = ("data/**/*.py", "beams.py", "seeding.py", "site.py")
 
 log = logging.getLogger("fedbeam")
 
@@ -16,33 +20,68 @@ log = logging.getLogger("fedbeam")
 def load(
     source: str | Path, *, beam_order: str = "auto", gain_scale: str = "magnitude", labels: Path | None = None
 ) -> Splits:
-    """The rows of "twin", "twin:SCENARIO" or a path."""
-    if isinstance(source, str) and source.partition(":")[0] == "twin":
-        from fedbeam import twin
+    """The rows of "twin", "twin:SCENARIO", "raymobtime" or a path. A lone set of rows comes back as `train`.
 
-        return cache.cached(source, twin.cache_key(source), lambda: twin.splits(source))
+    Args:
+        beam_order: "auto", "tx-major" or "rx-major": how files number their beam pairs.
+        gain_scale: "magnitude", "power" or "db": what their gains measure.
+        labels: a CSV of best beams for the rows, or for the test rows where the source has both.
+    """
+    if filesets := find(source):
+        splits = _converted(filesets, beam_order, gain_scale)
+    elif _is_twin(source):
+        splits = _twin(str(source))
+    else:
+        splits = store.read(Path(source).expanduser())
+    sets = [_with_los(samples) for samples in splits.named().values()]
+    if labels is not None:
+        sets[-1] = with_label_files(sets[-1], [Path(labels).expanduser()], beam_order)
+    if len(sets) == 2:
+        check_disjoint(*sets)
+    return Splits(*sets)
+
+
+def find(source: str | Path) -> list[Fileset]:
+    """The files to convert: none for the twin or for a file in our own format."""
+    if _is_twin(source):
+        return []
+    if source == "raymobtime":
+        from fedbeam.data.download import bundles
+
+        return [replace(discover(path)[0], name=f"Raymobtime {path.name[:4]}") for path in bundles()]
     path = Path(source).expanduser()
-    if not path.exists():
-        raise InputError(f"{path} does not exist")
-    if path.suffix != ".npz":
-        return store.read(path)
+    if not source or not path.exists():
+        raise InputError(f"{str(source)!r} is neither twin, raymobtime nor a path that exists")
+    return [] if store.is_hdf5(path) else discover(path)
 
-    def build() -> Splits:
-        log.info("Converting %s", path.name)
-        columns, marked = lidar.compact(ROSSLYN.grid, npz.blocks(path, "LIDAR"), path.name)
-        los = npz.read(path, "LOS").ravel() == 1 if "LOS" in npz.keys(path) else None
-        samples = Samples(position=npz.read(path, "POS"), lidar=columns, los=los, origin=path.name)
-        checks.check(samples)
-        checks.markers(samples, marked)
-        samples = label_rules.with_values(samples, npz.read(path, "Y", label_rules.real), beam_order, gain_scale, "Y")
-        return Splits(_with_los(samples))
 
-    return cache.cached((str(path.resolve()), beam_order, gain_scale), cache.file_state([path]), build)
+def _is_twin(source: str | Path) -> bool:
+    return isinstance(source, str) and source.partition(":")[0] == "twin"
+
+
+def _twin(spec: str) -> Splits:
+    from fedbeam import twin
+
+    def simulate() -> Splits:
+        log.info("Simulating %s, once", spec)
+        return twin.splits(spec)
+
+    return cache.cached(spec, twin.cache_key(spec), simulate)
+
+
+def _converted(filesets: list[Fileset], beam_order: str, gain_scale: str) -> Splits:
+    def convert(files: Fileset) -> Samples:
+        log.info("Converting %s, once", files.name)
+        return _with_los(assemble(files, beam_order, gain_scale))
+
+    paths = [[path for kind in files.used for path in files.paths(kind)] for files in filesets]
+    request = [(files.name, some[0].resolve()) for files, some in zip(filesets, paths, strict=True)]
+    code = [path.read_bytes() for pattern in READING_CODE for path in sorted(Path(__file__).parents[1].glob(pattern))]
+    state = [code, *map(cache.file_state, paths)]
+    return cache.cached((request, beam_order, gain_scale), state, lambda: Splits(*map(convert, filesets)))
 
 
 def _with_los(samples: Samples) -> Samples:
     if samples.los is not None or samples.lidar is None:
         return samples
-    from fedbeam.data.sightline import direct_ray_clear
-
     return replace(samples, los=direct_ray_clear(samples), estimated=samples.estimated | {"los"})

@@ -40,6 +40,11 @@ def write(path: str | Path, data: Samples | Splits) -> None:
             _write_group(file.create_group(name), samples)
 
 
+def is_hdf5(path: Path) -> bool:
+    """By name too, so that a damaged file is called a damaged HDF5 file."""
+    return path.is_file() and (path.suffix.lower() in (".h5", ".hdf5") or h5py.is_hdf5(path))
+
+
 def require_new(path: Path) -> None:
     if path.exists():
         raise InputError(f"{path} already exists; choose another name")

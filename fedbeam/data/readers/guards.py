@@ -19,7 +19,7 @@ from fedbeam.errors import InputError
 MAX_DECLARED_BYTES = 256 * 2**30
 """The most that one array may declare: about 600 times the voxels of s008."""
 
-# How zipfile, NumPy, h5py, pandas and pypcd4 say that they cannot make sense of a file.
+# How zipfile, NumPy, h5py and pypcd4 say that they cannot make sense of a file.
 DAMAGE = (
     OSError, EOFError, ValueError, LookupError, TypeError, RuntimeError, SyntaxError,
     BadZipFile, TokenError, zlib.error, struct.error,
@@ -27,7 +27,7 @@ DAMAGE = (
 
 
 @contextmanager
-def reading(path: Path | str, kind: str) -> Iterator[None]:
+def reading(path: Path | str, kind: str, *complaints: type[Exception]) -> Iterator[None]:
     """Turn a library's complaint about the file at `path` into one sentence."""
     try:
         yield
@@ -35,7 +35,7 @@ def reading(path: Path | str, kind: str) -> Iterator[None]:
         raise
     except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
         raise InputError(f"cannot read {path}: {error.strerror}") from error
-    except DAMAGE as error:
+    except DAMAGE + complaints as error:
         reason = str(error).strip().partition("\n")[0][:120]
         raise InputError(f"{path} is damaged, or is not {kind} ({reason})") from error
 

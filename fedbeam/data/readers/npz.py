@@ -1,7 +1,7 @@
 """NumPy archives, read a block of rows at a time: s008's voxels take 448 MB whole and 90 MB as columns."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 from zipfile import ZipFile
 
@@ -19,11 +19,6 @@ BLOCK_BYTES = 2**20
 def keys(path: Path) -> set[str]:
     with reading(path, "an .npz file"), ZipFile(path) as archive:
         return {name.removesuffix(".npy") for name in archive.namelist()}
-
-
-def read(path: Path, key: str, convert: Callable[[NDArray], NDArray] = np.asarray) -> NDArray:
-    """The array `key`, with `convert` applied to each block of rows."""
-    return np.concatenate([convert(block) for block in blocks(path, key)])
 
 
 def blocks(path: Path, key: str) -> Iterator[NDArray]:
