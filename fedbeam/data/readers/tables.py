@@ -79,7 +79,7 @@ def read_labels(path: Path) -> NDArray[np.int64]:
     beams: list[int] = []
     for line, text in enumerate(_lines(path), 1):
         cell = text.strip(DELIMITERS + '" \n\xa0')
-        if cell and (beams or not re.search(r"[^\W\d_]", cell)):
+        if cell and (beams or re.match(r"[-+.]?\d", cell)):
             try:
                 beams.append(_index(cell))
             except ValueError:
