@@ -13,8 +13,8 @@ BLIND_METRES = 1.5
 def direct_ray_clear(samples: Samples) -> NDArray[np.bool_]:
     """Whether no LIDAR column rises above the straight line from the base station to each antenna, (N,).
 
-    Cells on the grid's border are ignored: whatever lies outside the grid piles into them, so they say nothing of
-    the place that they stand for.
+    Levels are coarse, so a column that ends on the antenna's own level is taken for a vehicle of the same height.
+    Cells on the grid's border are ignored, because whatever lies outside the grid piles into them.
     """
     grid, columns = samples.site.grid, samples.require("lidar", "estimating whether the direct ray is clear")
     start = np.array(samples.site.base_station)
@@ -29,5 +29,7 @@ def direct_ray_clear(samples: Samples) -> NDArray[np.bool_]:
         point = start + offset[rows] * (distance / length[rows, None])
         x, y, _ = grid.voxel_of(point).T
         inside = (x > 0) & (x < last_x) & (y > 0) & (y < last_y)
-        clear[rows[inside & (lidar.heights(grid, columns[rows, x, y]) > point[:, 2])]] = False
+        top, roof = lidar.heights(grid, columns[rows, x, y]), samples.position[rows, 2]
+        top = np.where(np.abs(top - roof) < grid.cell[2] / 2, roof, top)
+        clear[rows[inside & (top > point[:, 2])]] = False
     return clear

@@ -17,7 +17,7 @@ from fedbeam.twin.solids import corner, crossing
 
 
 def scan(lidar: Lidar, grid: VoxelGrid, solids: NDArray, position: NDArray) -> NDArray:
-    """The columns (X, Y) that a sensor above `position` (3,) sees of `solids`. A box that it is in or over is unseen."""
+    """The columns (X, Y) that a sensor above `position` (3,) sees of `solids`. It sees no box that it is over."""
     columns = np.zeros(grid.shape[:2], np.uint64)
     slopes = np.tan(np.radians(np.linspace(*lidar.elevation_degrees, lidar.lasers)))
     place = complex(position[0], position[1])

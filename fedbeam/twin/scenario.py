@@ -1,5 +1,6 @@
 """What the twin simulates, as users write it in TOML. `s008.toml`, beside this file, explains every key."""
 
+import math
 from itertools import pairwise
 from pathlib import Path
 from typing import Annotated, Any, Self, TypeVar
@@ -20,6 +21,8 @@ from fedbeam.files import read_toml
 from fedbeam.site import ROSSLYN, Description, Site, Wall
 
 BUILT_IN = {path.stem: path for path in sorted(Path(__file__).parent.glob("*.toml"))}
+MAX_VEHICLES = 2000
+"""In one scene. The time to trace a scene grows faster than the square of this number."""
 
 Probability = Annotated[float, Field(ge=0, le=1)]
 Elevation = Annotated[float, Field(gt=-90, lt=90)]
@@ -100,6 +103,12 @@ class Scenario(Description):
     def _is_possible(self) -> Self:
         if not any(vehicle.share for vehicle in self.vehicles.values()):
             raise ValueError("no vehicle has a share above 0")
+        shortest = min(vehicle.length for vehicle in self.vehicles.values())
+        room = sum(math.dist(*leg) / (shortest + min(lane.gap)) for lane in self.lanes for leg in pairwise(lane.path))
+        if room > MAX_VEHICLES:
+            raise ValueError(
+                f"the lanes hold up to {room:,.0f} vehicles at once; at most {MAX_VEHICLES:,} are supported"
+            )
         if self.site.base_station[2] <= 0:
             raise ValueError("site.base_station must be above the ground")
         if self.site.grid.shape[2] > MAX_LEVELS:
