@@ -1,0 +1,141 @@
+"""The inner loops of every convolution: weighted sums of shifted *planes*.
+
+A plane is one image, flattened with its padding, so that moving by (rows, columns) is one offset and the loops run
+over whole Vectors whatever the image's size. All planes lie in one buffer and are named by where they start.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from fedbeam.kernels.vector import LANES, REGISTERS, WIDTH, full, kernel, load, load_each, load_repeated, store
+
+FAN = 5
+"""Planes computed together, so that each load feeds five multiply-adds."""
+NOTHING = 0
+"""The coefficient that is always zero, and the plane that takes unwanted results."""
+STRETCH = 1024
+"""Cells of a gradient that stay in the first-level cache while every tap visits them."""
+
+
+class Term(NamedTuple):
+    """buffer[target + p] += coefficients[coefficient] · buffer[source + shift + p], for every cell p."""
+
+    target: int
+    source: int
+    shift: int
+    coefficient: int
+
+
+class Stencil(NamedTuple):
+    """Terms, arranged in groups of `FAN` targets that read the same taps. Groups run in order."""
+
+    groups: NDArray[np.int64]
+    """(groups, 4 + FAN): first tap, end tap, first cell, end cell, and the targets."""
+    offsets: NDArray[np.int64]
+    """(taps,): source + shift."""
+    coefficients: NDArray[np.int64]
+    """(taps, FAN): which coefficient each target gives each tap."""
+
+
+def arrange(stages: Iterable[tuple[list[Term], range]], tap_multiple: int = 1) -> Stencil:
+    """The stencil that computes each stage's targets over its cells, one stage after another."""
+    groups, offsets, coefficients = [], [], []
+    for terms, cells in stages:
+        weights: dict[int, dict[int, int]] = defaultdict(dict)
+        sources = defaultdict(set)
+        for term in terms:
+            weights[term.target][term.source + term.shift] = term.coefficient
+            sources[term.target].add(term.source)
+        alike = defaultdict(list)
+        for target in sorted(weights):
+            alike[frozenset(sources[target])].append(target)
+        for targets in alike.values():
+            for first in range(0, len(targets), FAN):
+                fan = (targets[first : first + FAN] + [NOTHING] * FAN)[:FAN]
+                taps = sorted({tap for target in fan for tap in weights[target]})
+                taps += [NOTHING] * (-len(taps) % tap_multiple)
+                groups.append([len(offsets), len(offsets) + len(taps), cells.start, cells.stop, *fan])
+                offsets += taps
+                coefficients += [[weights[target].get(tap, NOTHING) for target in fan] for tap in taps]
+    return Stencil(
+        np.array(groups, np.int64).reshape(-1, 4 + FAN),
+        np.array(offsets, np.int64),
+        np.array(coefficients, np.int64).reshape(-1, FAN),
+    )
+
+
+@kernel
+def tap_weights(stencil: Stencil, coefficients: NDArray) -> NDArray:
+    """(taps, FAN): the coefficients in the order in which `apply` reads them."""
+    weights = np.empty(stencil.coefficients.shape, np.float32)
+    for tap in range(len(weights)):
+        for target in range(FAN):
+            weights[tap, target] = coefficients[stencil.coefficients[tap, target]]
+    return weights
+
+
+@kernel
+def apply(stencil: Stencil, weights: NDArray, buffer: NDArray) -> None:
+    """Overwrite the stencil's targets with their sums."""
+    groups, offsets = stencil.groups, stencil.offsets
+    for group in range(len(groups)):
+        for cell in range(groups[group, 2], groups[group, 3], WIDTH):
+            a = b = c = d = e = full(0)
+            for tap in range(np.uintp(groups[group, 0]), np.uintp(groups[group, 1])):
+                x = load(buffer, offsets[tap] + cell)
+                a += x * weights[tap, 0]
+                b += x * weights[tap, 1]
+                c += x * weights[tap, 2]
+                d += x * weights[tap, 3]
+                e += x * weights[tap, 4]
+            store(buffer, groups[group, 4] + cell, a)
+            store(buffer, groups[group, 5] + cell, b)
+            store(buffer, groups[group, 6] + cell, c)
+            store(buffer, groups[group, 7] + cell, d)
+            store(buffer, groups[group, 8] + cell, e)
+
+
+@kernel
+def correlate(stencil: Stencil, buffer: NDArray, sums: NDArray) -> None:
+    """Add Σₚ buffer[target + p] · buffer[tap + p] to `sums` (FAN, taps · LANES), leaving lanes unsummed.
+
+    Where the targets hold a loss's gradient, these are its gradients for the coefficients. Each register takes one
+    tap, so the stencil's `tap_multiple` must be `REGISTERS`.
+    """
+    groups, offsets = stencil.groups, stencil.offsets
+    for group in range(len(groups)):
+        first_tap, end_tap, first_cell, end_cell, at_a, at_b, at_c, at_d, at_e = groups[group]
+        for start in range(first_cell, end_cell, STRETCH):
+            for tap in range(first_tap, end_tap, REGISTERS):
+                slot = tap * LANES
+                a, b, c = load(sums, (0, slot)), load(sums, (1, slot)), load(sums, (2, slot))
+                d, e = load(sums, (3, slot)), load(sums, (4, slot))
+                for cell in range(start, min(start + STRETCH, end_cell), LANES):
+                    x = load_each(buffer, cell, offsets, tap)
+                    a += x * load_repeated(buffer, at_a + cell)
+                    b += x * load_repeated(buffer, at_b + cell)
+                    c += x * load_repeated(buffer, at_c + cell)
+                    d += x * load_repeated(buffer, at_d + cell)
+                    e += x * load_repeated(buffer, at_e + cell)
+                store(sums, (0, slot), a)
+                store(sums, (1, slot), b)
+                store(sums, (2, slot), c)
+                store(sums, (3, slot), d)
+                store(sums, (4, slot), e)
+
+
+@kernel
+def coefficient_sums(stencil: Stencil, sums: NDArray, count: int) -> NDArray:
+    """What `correlate` gathered, as one number for each of `count` coefficients."""
+    result = np.zeros(count, np.float32)
+    for tap in range(len(stencil.offsets)):
+        for target in range(FAN):
+            lanes = np.float32(0)
+            for lane in range(LANES):
+                lanes += sums[target, np.uintp(tap * LANES + lane)]
+            result[stencil.coefficients[tap, target]] += lanes
+    return result

@@ -1,0 +1,192 @@
+"""A SIMD type for Numba: `WIDTH` float32 values that stay in registers and take ordinary arithmetic.
+
+A Vector spans several machine registers, so that one line of source keeps every multiply-add unit busy. Loads and
+stores check no bounds: callers pad their arrays to whole Vectors.
+"""
+
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from llvmlite import binding, ir
+from numba import config, njit, types
+from numba.core import cgutils
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
+from numpy.typing import NDArray
+
+_FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
+
+# Five Vectors of sums, one of inputs and a weight must fit in the register file: 32 on AVX-512 and NEON, else 16.
+LANES, REGISTERS = (16, 4) if "+avx512f" in _FEATURES else (8, 2) if "+avx" in _FEATURES else (4, 4)
+WIDTH = LANES * REGISTERS
+
+kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
+"""Compiles a kernel. It may fuse and reorder sums, but must carry NaN and infinity through as PyTorch does."""
+
+_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_FLOATS, _INTS = ir.VectorType(_FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)
+
+
+class Vector(types.Type):
+    def __init__(self) -> None:
+        super().__init__("Vector")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, numba_type: Vector) -> None:
+        super().__init__(manager, numba_type, _FLOATS)
+
+
+vector = Vector()
+
+
+def _shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, picks: range | list[int]) -> ir.Value:
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(picks)), list(picks)))
+
+
+def _operands(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> list[ir.Value]:
+    """The arguments as Vectors: a number fills every lane."""
+    vectors = []
+    for value, kind in zip(arguments, signature.args, strict=True):
+        if kind != vector:
+            number = context.cast(builder, value, kind, types.float32)
+            first = builder.insert_element(ir.Constant(_FLOATS, None), number, _INT(0))
+            value = _shuffle(builder, first, first, [0] * WIDTH)
+        vectors.append(value)
+    return vectors
+
+
+def _pointer(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any, lanes: int) -> ir.Value:
+    """Where `lanes` floats begin, for the arguments (array, index) or (array, (row, column))."""
+    array_type, index_type = signature.args[:2]
+    array = context.make_array(array_type)(context, builder, arguments[0])
+    indices = cgutils.unpack_tuple(builder, arguments[1]) if isinstance(index_type, types.BaseTuple) else [arguments[1]]
+    element = cgutils.get_item_pointer(context, builder, array_type, array, indices)
+    return builder.bitcast(element, ir.VectorType(_FLOAT, lanes).as_pointer())
+
+
+def _define(functions: list[Callable], emit: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> None:
+    """Teach Numba binary `functions` of a Vector and either a Vector or a number."""
+
+    def typer(context: Any) -> Callable:
+        return lambda left, right: vector if left == vector else None
+
+    def lower(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return emit(builder, *_operands(context, builder, signature, arguments))
+
+    for function in functions:
+        type_callable(function)(typer)
+        lower_builtin(function, Vector, types.Any)(lower)
+
+
+def maximum(left: Any, right: Any) -> Any:
+    """The larger value in each lane, or NaN where `left` is NaN."""
+
+
+def _maximum(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
+    return builder.select(builder.fcmp_ordered(">", right, left), right, left)
+
+
+_define([operator.add, operator.iadd], lambda builder, a, b: builder.fadd(a, b, flags=["contract"]))
+_define([operator.sub], lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
+_define([operator.mul], lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
+_define([operator.truediv], lambda builder, a, b: builder.fdiv(a, b))
+_define([maximum], _maximum)
+
+
+@intrinsic
+def full(typing: Any, number: Any) -> Any:
+    return vector(number), lambda *call: _operands(*call)[0]
+
+
+@intrinsic
+def load(typing: Any, array: Any, index: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        return builder.load(_pointer(context, builder, signature, arguments, WIDTH), align=4)
+
+    return vector(array, index), emit
+
+
+@intrinsic
+def store(typing: Any, array: Any, index: Any, values: Any) -> Any:
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        builder.store(arguments[2], _pointer(context, builder, signature, arguments, WIDTH), align=4)
+
+    return types.void(array, index, vector), emit
+
+
+@intrinsic
+def load_repeated(typing: Any, array: Any, index: Any) -> Any:
+    """The same `LANES` values in every register."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        register = builder.load(_pointer(context, builder, signature, arguments, LANES), align=4)
+        return _shuffle(builder, register, register, list(range(LANES)) * REGISTERS)
+
+    return vector(array, index), emit
+
+
+@intrinsic
+def load_each(typing: Any, array: Any, index: Any, offsets: Any, first: Any) -> Any:
+    """In register r, the `LANES` values from array[index + offsets[first + r]] on."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        data, start, table, entry = arguments
+        entries = context.make_array(offsets)(context, builder, table).data
+        parts = []
+        for register in range(REGISTERS):
+            offset = builder.load(builder.gep(entries, [builder.add(entry, entry.type(register))]))
+            pointer = _pointer(context, builder, signature, [data, builder.add(start, offset)], LANES)
+            parts.append(builder.load(pointer, align=4))
+        while len(parts) > 1:
+            pairs = zip(parts[::2], parts[1::2], strict=True)
+            parts = [_shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
+        return parts[0]
+
+    return vector(array, types.intp, offsets, types.intp), emit
+
+
+@intrinsic
+def total(typing: Any, values: Any) -> Any:
+    """The sum over all lanes."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        sums = arguments[0]
+        while half := sums.type.count // 2:
+            low, high = (_shuffle(builder, sums, sums, range(start, start + half)) for start in (0, half))
+            sums = builder.fadd(low, high)
+        return builder.extract_element(sums, _INT(0))
+
+    return types.float32(vector), emit
+
+
+_POWER_SERIES = np.polynomial.Chebyshev.interpolate(np.exp2, 5, (-0.5, 0.5)).convert(kind=np.polynomial.Polynomial).coef
+_ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in a float32's lowest bits.
+
+
+@intrinsic
+def exp(typing: Any, exponent: Any) -> Any:
+    """eˣ to float32 precision, for x ≤ 0. Results stop at 2^−64, which keeps slow denormals out of later products."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+        floor, rounder = _FLOATS([-64.0] * WIDTH), _FLOATS([_ROUNDER] * WIDTH)
+        x = _maximum(builder, builder.fmul(arguments[0], _FLOATS([float(np.log2(np.e))] * WIDTH)), floor)
+        shifted = builder.fadd(x, rounder)
+        fraction = builder.fsub(x, builder.fsub(shifted, rounder))
+        series, *lower_terms = (_FLOATS([float(term)] * WIDTH) for term in _POWER_SERIES[::-1])
+        for term in lower_terms:
+            series = builder.fadd(builder.fmul(series, fraction, flags=["contract"]), term, flags=["contract"])
+        whole = builder.shl(builder.bitcast(shifted, _INTS), _INTS([23] * WIDTH))
+        return builder.bitcast(builder.add(builder.bitcast(series, _INTS), whole), _FLOATS)
+
+    return vector(vector), emit
+
+
+@kernel
+def aligned_zeros(size: int) -> NDArray[np.float32]:
+    """Zeros that begin on a cache line, because a load that straddles two lines costs double."""
+    spare = np.zeros(size + 16, np.float32)
+    start = np.intp(-spare.ctypes.data % 64) // 4
+    return spare[start : start + size]

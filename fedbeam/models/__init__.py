@@ -1,0 +1,1 @@
+"""Networks that rank beam pairs, and the files that hold their weights."""

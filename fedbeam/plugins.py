@@ -1,0 +1,31 @@
+"""Users' own models and strategies, named as `package.module:attribute`."""
+
+import hashlib
+import inspect
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Any
+
+from fedbeam.errors import InputError
+
+
+def is_plugin(name: str) -> bool:
+    return ":" in name
+
+
+def load(path: str) -> Any:
+    if "" not in sys.path:
+        sys.path.append("")  # `python -m sim.run` finds modules in the working folder, so `fedbeam run` must too.
+    try:
+        return pkgutil.resolve_name(path)
+    except (ImportError, AttributeError, SyntaxError, ValueError) as error:
+        raise InputError(f"cannot import {path}: {error}") from error
+
+
+def fingerprint(path: str) -> str:
+    """A hash of the source files that define a plug-in and, for a class, its bases."""
+    plugin = load(path)
+    modules = {sys.modules[path.partition(":")[0]], *map(inspect.getmodule, getattr(plugin, "__mro__", [plugin]))}
+    files = sorted(Path(file) for module in modules if (file := getattr(module, "__file__", None)))
+    return hashlib.sha256(b"".join(file.read_bytes() for file in files if file.is_file())).hexdigest()[:16]

@@ -1,0 +1,107 @@
+"""The one training loop: some passes over some rows, starting from the weights that a vehicle was sent."""
+
+from collections.abc import Callable
+from contextlib import nullcontext
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedbeam import loss
+from fedbeam.data.samples import Samples
+from fedbeam.models.inputs import batch, inputs_for
+from fedbeam.optimizers import Adam, Sgd
+from fedbeam.payload import Mask, Vector
+from fedbeam.recipe import Recipe
+from fedbeam.replicas import Replica, Replicas
+from fedbeam.seeding import stream, torch_stream
+from fedbeam.workers import Workers
+
+CHUNK = 16
+"""Samples of a batch that one core takes when a lone client has them all. Fixed, so that their number changes no bit."""
+
+
+@dataclass(frozen=True)
+class Trained:
+    vector: Vector
+    steps: int
+    loss: float
+
+
+class Trainer:
+    """Trains copies of `model` on rows of `samples`. Any number of threads may call it at once."""
+
+    def __init__(
+        self, model: nn.Module, samples: Samples, recipe: Recipe, workers: Workers, *, lone_client: bool = False
+    ) -> None:
+        self.replicas, self.recipe, self._workers = Replicas(model), recipe, workers
+        self.device = next(model.parameters()).device
+        self.los = None if recipe.curriculum == "off" else samples.require("los", "the curriculum")
+        self._inputs = inputs_for(model, samples)
+        self._targets = self.tensor(loss.targets(samples, recipe.beta, recipe.soft_labels))
+        layout = self.replicas.layout
+        self.parameter_count = int(layout.where(lambda name: name not in self.replicas.buffers).sum())
+        self._decays = self.tensor(layout.where(lambda name: len(layout.shapes[name]) > 1)[: self.parameter_count])
+        self._stochastic = self._draws_random_numbers()
+        # Buffers are batch statistics, which chunks would change.
+        splits = lone_client and not self._stochastic and not self.replicas.buffers
+        self._chunk = CHUNK if splits else recipe.batch_size
+
+    def tensor(self, array: NDArray) -> Tensor:
+        return torch.tensor(array, dtype=torch.float32, device=self.device)
+
+    def train(
+        self,
+        vector: Vector,
+        rows: NDArray[np.intp],
+        optimizer: Adam | Sgd,
+        lr: float,
+        rng: np.random.Generator,
+        mask: Mask | None = None,
+        pull: Callable[[Tensor], Tensor] | None = None,
+    ) -> Trained:
+        """Run the recipe's epochs over `rows`. Weights outside `mask` stay zero; `pull(weights)` adds to gradients."""
+        recipe, losses = self.recipe, []
+        kept = None if mask is None else self.tensor(mask[: self.parameter_count])
+        with self.replicas.holding(vector) as replica, torch.enable_grad():
+            replica.set_training(True)
+            weights = replica.weights
+            for _ in range(recipe.local_epochs):
+                for batch_rows in torch.from_numpy(rng.permutation(rows)).split(recipe.batch_size):
+                    gradient_of = partial(self._gradient, replica, len(batch_rows), rng)
+                    (gradient, mean_loss), *others = self._workers.map(gradient_of, batch_rows.split(self._chunk))
+                    for more_gradient, more_loss in others:
+                        gradient, mean_loss = gradient + more_gradient, mean_loss + more_loss
+                    losses.append(mean_loss * len(batch_rows))
+                    if kept is not None:
+                        gradient *= kept
+                    if recipe.clip_norm:
+                        gradient *= (recipe.clip_norm / gradient.norm()).clamp(max=1)
+                    if pull is not None:
+                        gradient += pull(weights)
+                    if recipe.weight_decay:
+                        weights.addcmul_(weights, self._decays, value=-lr * recipe.weight_decay)
+                    optimizer.step(weights, gradient, lr)
+                    if kept is not None:
+                        weights *= kept
+            return Trained(replica.vector(), len(losses), sum(losses) / (len(rows) * recipe.local_epochs))
+
+    def _gradient(self, replica: Replica, batch_size: int, rng: np.random.Generator, rows: Tensor) -> tuple[Tensor, float]:
+        """What `rows` add to a batch's mean loss, and to its gradient."""
+        with torch_stream(rng) if self._stochastic else nullcontext():
+            logits = replica.model(*batch(self._inputs, rows))
+        share = functional.cross_entropy(logits, self._targets[rows], reduction="sum") / batch_size
+        gradients = torch.autograd.grad(share, replica.parameters, materialize_grads=True)
+        return torch.cat([gradient.flatten() for gradient in gradients]), share.item()
+
+    def _draws_random_numbers(self) -> bool:
+        """Whether the model has dropout or the like, which must then draw from the client's own stream."""
+        with self.replicas.holding(self.replicas.initial) as replica, torch_stream(stream(0, "probe")), torch.no_grad():
+            before = torch.get_rng_state()
+            replica.set_training(True)
+            replica.model(*batch(self._inputs, torch.zeros(2, dtype=torch.int64)))
+            return not torch.equal(before, torch.get_rng_state())

@@ -1,0 +1,87 @@
+"""The threads that keep every core busy.
+
+The kernels release the GIL, so threads scale; and unlike processes they share the data, start at once, and work in
+notebooks and in scripts with no `__main__` guard.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable, Iterable
+from concurrent.futures import Future, ThreadPoolExecutor, wait
+from typing import Any, Self, TypeVar
+
+import torch
+
+from fedbeam.cores import available_cores
+
+Item = TypeVar("Item")
+Result = TypeVar("Result")
+
+
+class Workers:
+    """`count` cores, one of them the calling thread's. Calls of `map` may nest: a sweep's runs, a run's clients."""
+
+    def __init__(self, count: int | None = None) -> None:
+        self.count = count or available_cores()
+        self._spare_cores = threading.Semaphore(self.count - 1)
+        self._interrupted = False
+        # A thread that waits lends its core, so nested calls need more threads than there are cores.
+        self._threads = ThreadPoolExecutor(4 * self.count, "fedbeam", torch.set_num_threads, (1,))
+
+    def __enter__(self) -> Self:
+        # PyTorch's own threads would compete with ours, and make the order of sums depend on their number.
+        self._torch_threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._threads.shutdown()
+        torch.set_num_threads(self._torch_threads)
+
+    def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
+        """[function(item) for item in items], in the calling thread and on whichever cores are or become spare."""
+        waiting = deque(enumerate(items))
+        results: list[Any] = [None] * len(waiting)
+        self._work(function, waiting, results)
+        return results
+
+    def _work(self, function: Callable, waiting: deque, results: list) -> None:
+        helpers: list[Future] = []
+        try:
+            while task := _next(waiting):
+                if self._interrupted:
+                    raise KeyboardInterrupt
+                if waiting and self._spare_cores.acquire(blocking=False):
+                    helpers.append(self._threads.submit(self._help, function, waiting, results))
+                results[task[0]] = function(task[1])
+        except KeyboardInterrupt:
+            self._interrupted = True  # Only the main thread gets the signal.
+            raise
+        finally:
+            waiting.clear()
+            if helpers:
+                self._wait_for(helpers)
+        for helper in helpers:
+            helper.result()
+
+    def _help(self, function: Callable, waiting: deque, results: list) -> None:
+        try:
+            self._work(function, waiting, results)
+        finally:
+            self._spare_cores.release()
+
+    def _wait_for(self, helpers: list[Future]) -> None:
+        self._spare_cores.release()
+        try:
+            wait(helpers)
+            self._spare_cores.acquire()
+        except KeyboardInterrupt:
+            self._interrupted = True
+            raise
+
+
+def _next(waiting: deque) -> Any:
+    try:
+        return waiting.popleft()
+    except IndexError:
+        return None
