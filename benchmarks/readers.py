@@ -1,6 +1,6 @@
 """Time each reader on a small and a large input, in fresh processes: python -m benchmarks.readers (Linux).
 
-The inputs are the twin's rows, repeated, in the forms that the tests write. Times include Python's start.
+The inputs are the twin's rows, repeated, in the forms that the tests write. Times are those of `load`.
 """
 
 import argparse
@@ -8,7 +8,6 @@ import os
 import subprocess
 import sys
 import tempfile
-import time
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile
 
@@ -23,8 +22,10 @@ DISTINCT_ROWS = 1_000
 LOAD = """
 import re, sys, time
 from fedbeam.data.sources import load
+wall, cpu = time.perf_counter(), time.process_time()
 load(sys.argv[1])
-print(time.process_time(), re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1])
+peak = re.search(r"VmHWM:\\s*(\\d+)", open("/proc/self/status").read())[1]
+print(f"{time.perf_counter() - wall:.2f} | {time.process_time() - cpu:.2f} | {int(peak) * 1024 / 1e6:,.0f}")
 """
 
 
@@ -71,9 +72,8 @@ SIZES = {
 
 
 def measure(folder: Path, cache: Path) -> str:
-    start, environment = time.perf_counter(), os.environ | {"FEDBEAM_CACHE": str(cache)}
-    cpu, kilobytes = subprocess.check_output([sys.executable, "-c", LOAD, folder], env=environment).split()
-    return f"{time.perf_counter() - start:.2f} | {float(cpu):.2f} | {int(kilobytes) * 1024 / 1e6:,.0f}"
+    environment = os.environ | {"FEDBEAM_CACHE": str(cache)}
+    return subprocess.check_output([sys.executable, "-c", LOAD, folder], env=environment, text=True).strip()
 
 
 def main() -> None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 
 from filelock import FileLock
@@ -32,14 +32,11 @@ def cached(request: object, state: object, build: Callable[[], Splits]) -> Split
         return splits
 
 
-def file_state(paths: Iterable[Path]) -> list[tuple]:
-    """Changes whenever one of the files does. Unlike the modification time, ctime cannot be set back."""
-    state = []
-    for path in paths:
-        with reading(path, "a file"):
-            stat = path.stat()
-        state.append((path.name, stat.st_dev, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns))
-    return state
+def file_state(path: Path) -> tuple:
+    """Changes whenever the file does. Unlike the modification time, ctime cannot be set back."""
+    with reading(path, "a file"):
+        stat = path.stat()
+    return path.name, stat.st_ino, stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns
 
 
 def _digest(value: object) -> str:

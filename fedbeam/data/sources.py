@@ -74,11 +74,11 @@ def _converted(filesets: list[Fileset], beam_order: str, gain_scale: str) -> Spl
         log.info("Converting %s, once", files.name)
         return _with_los(assemble(files, beam_order, gain_scale))
 
-    paths = [[path for kind in files.used for path in files.paths(kind)] for files in filesets]
-    request = [(files.name, some[0].resolve()) for files, some in zip(filesets, paths, strict=True)]
+    used = [file for files in filesets for found in files.used.values() for file in found]
+    request = (used[0].path.resolve(), [files.name for files in filesets], beam_order, gain_scale)
     code = [path.read_bytes() for pattern in READING_CODE for path in sorted(Path(__file__).parents[1].glob(pattern))]
-    state = [code, *map(cache.file_state, paths)]
-    return cache.cached((request, beam_order, gain_scale), state, lambda: Splits(*map(convert, filesets)))
+    state = (code, [(file.scenario, file.episode, cache.file_state(file.path)) for file in used])
+    return cache.cached(request, state, lambda: Splits(*map(convert, filesets)))
 
 
 def _with_los(samples: Samples) -> Samples:

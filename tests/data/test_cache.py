@@ -5,7 +5,9 @@ import sys
 import numpy as np
 import pytest
 
+from fedbeam import twin
 from fedbeam.data import sources
+from fedbeam.data.samples import Samples, Splits
 from fedbeam.data.sources import load
 from tests.data import layouts
 
@@ -27,6 +29,14 @@ def test_a_source_is_converted_once_for_each_reading(bundle, monkeypatch):
     monkeypatch.delattr(sources, "assemble")
     again = load(bundle).train
     assert (again.fingerprint(), again.origin, again.notes) == (first.fingerprint(), first.origin, first.notes)
+
+
+def test_the_twin_is_simulated_again_only_when_its_key_changes(rows, cache, monkeypatch):
+    versions = iter([rows.position[:5], rows.position[:6]])
+    monkeypatch.setattr(twin, "splits", lambda spec: Splits(Samples(position=next(versions))))
+    assert [len(load("twin").train) for _ in range(2)] == [5, 5]
+    monkeypatch.setattr(twin, "cache_key", lambda spec: "changed")
+    assert len(load("twin").train) == 6
 
 
 def test_a_change_that_keeps_size_and_date_is_noticed(rows, tmp_path, cache):

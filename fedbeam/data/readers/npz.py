@@ -18,6 +18,8 @@ BLOCK_BYTES = 2**20
 
 def keys(path: Path) -> set[str]:
     with reading(path, "an .npz file"), ZipFile(path) as archive:
+        for member in archive.infolist():
+            archive.open(member).close()  # this compares a name's two copies, so that damage cannot hide an array
         return {name.removesuffix(".npy") for name in archive.namelist()}
 
 
