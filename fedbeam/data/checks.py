@@ -18,6 +18,8 @@ if TYPE_CHECKING:
 
 SCENE_MARGIN = 25.0
 """Metres by which a vehicle may lie outside the LIDAR grid."""
+ZERO_SHARE = 0.05
+"""Measured gains are hardly ever exactly zero, so more zeros than this share were put there by a threshold."""
 COINCIDENT_SHARE, COINCIDENT_RUN = 0.2, 8
 """Waiting vehicles share positions, but not in more of the test rows than this share, nor this many rows running."""
 
@@ -108,7 +110,8 @@ def are_targets(values: NDArray) -> bool:
     """Whether values (N, beams) were thresholded or normalised for training, which no measured gains are."""
     with np.errstate(all="ignore"):
         norms = values.sum(axis=1), np.einsum("nb,nb->n", values, values), values.max(axis=1)
-    return int(np.count_nonzero(values)) <= values.size / 2 or any(np.allclose(norm, 1, atol=1e-4) for norm in norms)
+    thresholded = int(np.count_nonzero(values)) < values.size * (1 - ZERO_SHARE)
+    return thresholded or any(np.allclose(norm, 1, atol=1e-4) for norm in norms)
 
 
 def _layout(samples: Samples) -> None:

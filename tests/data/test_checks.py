@@ -42,7 +42,8 @@ def test_training_targets_are_never_gains(rows, scale):
     one_hot = build(rows, gains=np.eye(256)[rows.best], gain_scale=scale)
     assert one_hot.gains is None and one_hot.soft_labels is None
     assert_array_equal(one_hot.best_beam, rows.best)
-    for targets in (flat * (flat > 9e-7), flat / flat.sum(axis=1, keepdims=True), flat / flat.max()):
+    thresholded = flat * (flat > 9e-7), flat * (flat > 2e-7)
+    for targets in (*thresholded, flat / flat.sum(axis=1, keepdims=True), flat / flat.max()):
         samples = build(rows, gains=targets, gain_scale=scale)
         assert samples.gains is None
         assert_allclose(samples.soft_labels, targets / targets.sum(axis=1, keepdims=True), rtol=1e-5)
