@@ -81,21 +81,32 @@ def _cast(
     def index(value: float, axis: int) -> int:
         return min(max(round((value - origin[axis]) / cell[axis]), 0), shape[axis] - 1)
 
+    def level_bit(distance: float, z: float) -> np.uint64:
+        in_range = (distance**2 + (z - eye) ** 2 < reach**2) & (distance**2 + (z - roof_height) ** 2 < farthest**2)
+        return np.uint64(in_range & (z > lowest)) << np.uint64(index(z, 2))
+
+    def record(point: complex, bits: np.uint64) -> None:
+        columns[index(point.real, 0), index(point.imag, 1)] |= bits
+
+    grounded = 0  # the lasers that meet the ground before any box; it changes little from one azimuth to the next
     for azimuth, direction in enumerate(directions):
-        laser = 0
+        if not counts[azimuth]:
+            continue
+        while grounded and eye + slopes[grounded - 1] * spans[0, azimuth, 0] > 0:
+            grounded -= 1
+        while grounded < len(slopes) and eye + slopes[grounded] * spans[0, azimuth, 0] <= 0:
+            grounded += 1
+
+        laser = grounded
         for slot in range(counts[azimuth]):
             enter, leave, height = spans[slot, azimuth, 0], spans[slot, azimuth, 1], spans[slot, azimuth, 2]
-            x = y = -1
-            while laser < len(slopes):
-                distance, z = enter, eye + slopes[laser] * enter
-                if z > height:
-                    if eye + slopes[laser] * leave > height:
-                        break
-                    distance, z, x = (height - eye) / slopes[laser], height, -1  # it comes down on the roof
+            side = np.uint64(0)
+            while laser < len(slopes) and eye + slopes[laser] * enter <= height:
+                side |= level_bit(enter, eye + slopes[laser] * enter)
                 laser += 1
-                in_range = distance**2 + (z - eye) ** 2 < reach**2
-                if z > lowest and in_range and distance**2 + (z - roof_height) ** 2 < farthest**2:
-                    if x < 0:  # all the returns from a box's side share a column
-                        point = place + distance * direction
-                        x, y = index(point.real, 0), index(point.imag, 1)
-                    columns[x, y] |= np.uint64(1) << np.uint64(index(z, 2))
+            if side:
+                record(place + enter * direction, side)
+            while laser < len(slopes) and eye + slopes[laser] * leave <= height:
+                on_roof = (height - eye) / slopes[laser]
+                record(place + on_roof * direction, level_bit(on_roof, height))
+                laser += 1
