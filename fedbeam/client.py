@@ -6,6 +6,7 @@ so any engine can run it and a checkpoint can hold it.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 from flwr.app import ArrayRecord, ConfigRecord, Context, Message, MetricRecord, RecordDict
@@ -16,7 +17,20 @@ from torch import Tensor
 
 from fedbeam import curriculum
 from fedbeam.optimizers import Adam, Sgd
-from fedbeam.payload import ACCEPTED_ROUND, ARRAYS, CONFIG, CONTROL, EXAMPLES, MASK, METRICS, PROXIMAL_MU, ROUND, SURVIVORS, record, values
+from fedbeam.payload import (
+    ACCEPTED_ROUND,
+    ARRAYS,
+    CONFIG,
+    CONTROL,
+    EXAMPLES,
+    MASK,
+    METRICS,
+    PROXIMAL_MU,
+    ROUND,
+    SURVIVORS,
+    record,
+    values,
+)
 from fedbeam.seeding import stream
 from fedbeam.training import Trainer
 
@@ -46,7 +60,7 @@ class Vehicle:
         """The reply to one round's request. A vehicle that the curriculum leaves without rows sends no weights."""
         recipe, layout = self.trainer.recipe, self.trainer.replicas.layout
         config, arrays = request.config_records[CONFIG], request.array_records[ARRAYS]
-        round_number = int(config[ROUND])  # type: ignore[arg-type]
+        round_number = cast(int, config[ROUND])
         rng = stream(self.seed, "training", round_number, self.number)
         if MASK in request:
             state[MASK] = request[MASK]
@@ -96,8 +110,8 @@ class Vehicle:
         if CONTROL in request:
             correction = self.trainer.tensor(_control(request) - _control(state))
             return lambda weights: correction
-        if mu := request.config_records[CONFIG].get(PROXIMAL_MU):
-            return lambda weights: (weights - start) * mu  # the gradient of μ/2·‖w − w₀‖²
+        if mu := cast(float, request.config_records[CONFIG].get(PROXIMAL_MU)):
+            return lambda weights: (weights - start).mul_(mu)  # the gradient of μ/2·‖w − w₀‖²
         return None
 
 

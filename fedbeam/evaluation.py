@@ -24,16 +24,10 @@ class Evaluator:
     def __init__(self, model: nn.Module, samples: Samples, workers: Workers) -> None:
         self.samples, self._workers = samples, workers
         self._inputs = inputs_for(model, samples)
-        self._best_gain = None if samples.gains is None else samples.gains.max(axis=1)
 
     def outcomes(self, model: nn.Module, ks: Sequence[int] = REPORTED_K) -> Outcomes:
-        best_beam, gains = self.samples.require("best_beam", "scoring"), self.samples.gains
-
-        def select(rows: slice, scores: NDArray) -> tuple[NDArray, ...]:
-            return metrics.select(scores, best_beam[rows], None if gains is None else gains[rows], ks)
-
-        hits, reached = map(np.concatenate, zip(*self._each_task(model, select), strict=True))
-        return Outcomes(ks, hits, None if gains is None else reached, self._best_gain, self.samples.los)
+        parts = self._each_task(model, lambda rows, scores: metrics.select(scores, self.samples[rows], ks))
+        return metrics.gather(self.samples, parts, ks)
 
     def scores(self, model: nn.Module) -> NDArray[np.float32]:
         """(N, beams)"""

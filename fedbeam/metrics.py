@@ -6,9 +6,12 @@ nothing; −∞ ranks a beam last.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
+
+from fedbeam.data.samples import Samples
 
 REPORTED_K = (1, 5, 10)
 CURVE_K = tuple(range(1, 31))
@@ -16,11 +19,12 @@ CURVE_K = tuple(range(1, 31))
 Metrics = dict[str, float | None]
 
 
-def select(scores: NDArray, best_beam: NDArray, gains: NDArray | None, ks: Sequence[int]) -> tuple[NDArray, ...]:
+def select(scores: NDArray, samples: Samples, ks: Sequence[int] = REPORTED_K) -> tuple[NDArray, NDArray]:
     """For scores (N, beams) and each of `ks`: whether the best beam is selected, and the highest gain that is.
 
     Both are (N, len(ks)); without gains the second is all zero.
     """
+    best_beam, gains = samples.require("best_beam", "scoring"), samples.gains
     ascending = np.sort(scores, axis=1)  # NaN sorts last
     runners_up = np.pad(ascending[:, ::-1][:, : max(ks) + 1], ((0, 0), (0, max(ks))), constant_values=-np.inf)
     to_beat = np.where(ascending[:, -1:] < np.inf, runners_up[:, ks], np.inf)
@@ -45,22 +49,17 @@ class Outcomes:
     """(N,)"""
     los: NDArray[np.bool_] | None
 
-    def metrics(self, snr_db: float, ks: Sequence[int] = REPORTED_K) -> Metrics:
+    def metrics(self, snr_db: float) -> Metrics:
         """`top`, `throughput` and `rate` at each k, over all rows and with the suffixes `_los` and `_nlos`."""
-        nobody = np.zeros(len(self.hits), np.bool_)
-        groups = {"": ~nobody, "_los": nobody, "_nlos": nobody}
+        groups = {"": np.ones(len(self.hits), np.bool_)}
         if self.los is not None:
             groups |= {"_los": self.los, "_nlos": ~self.los}
-        ratios = self.ratios(snr_db)
-        metrics: Metrics = {}
-        for suffix, rows in groups.items():
-            for name in ("top", "throughput", "rate"):
-                for k in ks:
-                    metrics[f"{name}{k}{suffix}"] = None
-                    if name in ratios and rows.any():
-                        achieved, possible = ratios[name]
-                        share = achieved[rows, self.ks.index(k)].sum() / possible[rows].sum()
-                        metrics[f"{name}{k}{suffix}"] = float(share)
+        metrics = mean_metrics([], self.ks)
+        for name, (achieved, possible) in self.ratios(snr_db).items():
+            for suffix, rows in groups.items():
+                if rows.any():
+                    shares = achieved[rows].sum(axis=0) / possible[rows].sum()
+                    metrics |= {f"{name}{k}{suffix}": float(share) for k, share in zip(self.ks, shares, strict=True)}
         return metrics
 
     def ratios(self, snr_db: float) -> dict[str, tuple[NDArray, NDArray]]:
@@ -76,3 +75,20 @@ class Outcomes:
             ratios["throughput"] = np.log1p(reached), np.log1p(best)
             ratios["rate"] = np.log1p(power * reached**2), np.log1p(power * best**2)
         return ratios
+
+
+def gather(samples: Samples, parts: Sequence[tuple[NDArray, NDArray]], ks: Sequence[int] = REPORTED_K) -> Outcomes:
+    """The outcomes of all `samples`, from what `select` gave for consecutive parts of them."""
+    hits, reached = map(np.concatenate, zip(*parts, strict=True))
+    if samples.gains is None:
+        return Outcomes(ks, hits, None, None, samples.los)
+    return Outcomes(ks, hits, reached, samples.gains.max(axis=1), samples.los)
+
+
+def mean_metrics(each: Sequence[Metrics], ks: Sequence[int] = REPORTED_K) -> Metrics:
+    """Every metric's mean over several models; unknown where theirs is, or if there are none."""
+    means: Metrics = {}
+    for suffix, name, k in product(("", "_los", "_nlos"), ("top", "throughput", "rate"), ks):
+        known = [value for metrics in each if (value := metrics[f"{name}{k}{suffix}"]) is not None]
+        means[f"{name}{k}{suffix}"] = sum(known) / len(known) if known else None
+    return means

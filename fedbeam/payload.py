@@ -38,7 +38,9 @@ class Layout:
 
     def where(self, chosen: Callable[[str], bool]) -> Mask:
         """True for the values of the arrays whose names are chosen."""
-        return np.repeat([chosen(name) for name in self.spans], [span.stop - span.start for span in self.spans.values()])
+        return np.repeat(
+            [chosen(name) for name in self.spans], [span.stop - span.start for span in self.spans.values()]
+        )
 
     def pack(self, vector: Vector, mask: Mask | None = None) -> ArrayRecord:
         if mask is not None:

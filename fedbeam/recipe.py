@@ -11,17 +11,21 @@ from fedbeam.site import Description
 
 
 class Recipe(Description):
-    optimizer: Literal["adam", "sgd"] = Field("adam", description="the vehicles' optimiser")
-    keep_state: bool = Field(True, description="whether a vehicle keeps Adam's moments from round to round")
-    lr: float = Field(0.008, gt=0, description="the vehicles' learning rate, at its peak")
-    schedule: Literal["cosine", "constant"] = Field("cosine", description="how the learning rate follows the round")
-    weight_decay: float = Field(0.0, ge=0, description="each step shrinks weights, not biases, by lr × this")
-    clip_norm: float = Field(0.0, ge=0, description="the largest norm of a batch's gradient; 0 for no limit")
-    batch_size: int = Field(16, gt=0, description="samples a step")
-    local_epochs: int = Field(1, gt=0, description="passes over a vehicle's shard each round")
-    beta: float = Field(0.8, ge=0, le=1, description="the weight of the soft labels in the loss")
-    soft_labels: SoftLabels = Field("power", description="the paper's soft labels, or those of its released code")
-    curriculum: Curriculum = Field("on", description="LOS rows first, all rows throughout, or NLOS rows first")
+    optimizer: Literal["adam", "sgd"] = Field(default="adam", description="the vehicles' optimiser")
+    keep_state: bool = Field(default=True, description="whether a vehicle keeps Adam's moments from round to round")
+    lr: float = Field(default=0.008, gt=0, description="the vehicles' learning rate, at its peak")
+    schedule: Literal["cosine", "constant"] = Field(
+        default="cosine", description="how the learning rate follows the round"
+    )
+    weight_decay: float = Field(default=0.0, ge=0, description="each step shrinks weights, not biases, by lr × this")
+    clip_norm: float = Field(default=0.0, ge=0, description="the largest norm of a batch's gradient; 0 for no limit")
+    batch_size: int = Field(default=16, gt=0, description="samples a step")
+    local_epochs: int = Field(default=1, gt=0, description="passes over a vehicle's shard each round")
+    beta: float = Field(default=0.8, ge=0, le=1, description="the weight of the soft labels in the loss")
+    soft_labels: SoftLabels = Field(
+        default="power", description="the paper's soft labels, or those of its released code"
+    )
+    curriculum: Curriculum = Field(default="on", description="LOS rows first, all rows throughout, or NLOS rows first")
 
     def learning_rate(self, round_number: int, rounds: int) -> float:
         if self.schedule == "constant":

@@ -51,6 +51,8 @@ class Replicas:
         self._model = model
         self._idle = [Replica(model)]
         self.initial = self._idle[0].vector()
+        self.parameter_count = len(self._idle[0].weights)
+        """Parameters come first in a vector, then buffers."""
 
     @contextmanager
     def holding(self, vector: Vector) -> Iterator[Replica]:

@@ -59,7 +59,9 @@ class Arrays(Description):
     tx: PositiveInt = 32
     rx: PositiveInt = 8
     tx_axis_degrees: float = 0.0
-    rx_mirrored: bool = Field(True, description="The Rx axis is 180° − heading, as in Raymobtime, not the heading")
+    rx_mirrored: bool = Field(
+        default=True, description="The Rx axis is 180° − heading, as in Raymobtime, not the heading"
+    )
 
     @property
     def beams(self) -> int:

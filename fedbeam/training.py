@@ -22,7 +22,7 @@ from fedbeam.seeding import stream, torch_stream
 from fedbeam.workers import Workers
 
 CHUNK = 16
-"""Samples of a batch that one core takes when a lone client has them all. Fixed, so that their number changes no bit."""
+"""One core's part of a lone client's batch. It is fixed, so that the number of cores changes no bit."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ class Trainer:
         self._inputs = inputs_for(model, samples)
         self._targets = self.tensor(loss.targets(samples, recipe.beta, recipe.soft_labels))
         layout = self.replicas.layout
-        self.parameter_count = int(layout.where(lambda name: name not in self.replicas.buffers).sum())
+        self.parameter_count = self.replicas.parameter_count
         self._decays = self.tensor(layout.where(lambda name: len(layout.shapes[name]) > 1)[: self.parameter_count])
         self._stochastic = self._draws_random_numbers()
         # Buffers are batch statistics, which chunks would change.
@@ -90,7 +90,9 @@ class Trainer:
                         weights *= kept
             return Trained(replica.vector(), len(losses), sum(losses) / (len(rows) * recipe.local_epochs))
 
-    def _gradient(self, replica: Replica, batch_size: int, rng: np.random.Generator, rows: Tensor) -> tuple[Tensor, float]:
+    def _gradient(
+        self, replica: Replica, batch_size: int, rng: np.random.Generator, rows: Tensor
+    ) -> tuple[Tensor, float]:
         """What `rows` add to a batch's mean loss, and to its gradient."""
         with torch_stream(rng) if self._stochastic else nullcontext():
             logits = replica.model(*batch(self._inputs, rows))

@@ -35,7 +35,9 @@ class Foreign(FedAvg):
     def configure_train(
         self, server_round: int, arrays: ArrayRecord, config: ConfigRecord, grid: Grid
     ) -> Iterable[Message]:
-        nodes = [message.metadata.dst_node_id for message in super().configure_train(server_round, arrays, config, grid)]
+        nodes = [
+            message.metadata.dst_node_id for message in super().configure_train(server_round, arrays, config, grid)
+        ]
         for least in ("min_train_nodes", "min_available_nodes"):
             if getattr(self.inner, least, 0) > len(nodes):
                 setattr(self.inner, least, len(nodes))

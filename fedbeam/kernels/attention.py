@@ -14,7 +14,7 @@ from fedbeam.kernels.vector import WIDTH, aligned_zeros, exp, full, kernel, load
 
 
 def non_local(x: Tensor, theta: Tensor, phi: Tensor, g: Tensor, out: Tensor, pool: int) -> Tensor:
-    """x + out · maxpool(g·x) · softmax((θ·x)ᵀ · maxpool(φ·x))ᵀ, pooling `pool` neighbouring positions.
+    """x + out · maxpool(g·x) · softmax((θ·x)ᵀ · maxpool(φ·x))ᵀ, pooling runs of `pool` (1 or 2) positions.
 
     Shapes: x (B, C, positions) float32; theta and phi (D, C); g (E, C); out (C, E).
     """
@@ -143,9 +143,8 @@ def _project_and_pool(matrix: NDArray, x: NDArray, pool: int) -> tuple[NDArray, 
     origins = np.empty(maxima.shape, np.uintp)
     for row in range(len(maxima)):
         for run in range(maxima.shape[1]):
-            best = np.uintp(run * pool)
-            for rival in range(best + np.uintp(1), best + np.uintp(pool)):
-                best = rival if projected[row, rival] > projected[row, best] else best
+            first, last = np.uintp(run * pool), np.uintp(run * pool + pool - 1)
+            best = last if projected[row, last] > projected[row, first] else first
             maxima[row, run], origins[row, run] = projected[row, best], best
     return maxima, origins
 

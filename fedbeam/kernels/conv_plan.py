@@ -7,7 +7,7 @@ with source and target swapped.
 
 from functools import cache
 from itertools import count, product
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -71,7 +71,7 @@ def plan(filters: tuple[int, ...], image: Pair, stride: Pair, winograd: bool, in
     plane = (len(cells) + reach + 2 * WIDTH) // 32 * 32 + 16
     starts = count(2 * plane, plane)
 
-    def planes(*shape: int) -> NDArray:
+    def planes(*shape: int) -> Any:
         return np.fromiter(starts, np.int64, int(np.prod(shape))).reshape(shape)
 
     x, y, ones = planes(down, across, ins), planes(tile, outs), plane
@@ -80,7 +80,7 @@ def plan(filters: tuple[int, ...], image: Pair, stride: Pair, winograd: bool, in
         constants = np.concatenate([spread, collect], axis=None)
     else:
         row_mixing, constants = np.eye(taps[0]), np.empty(0)
-    weight = 1 + np.arange(outs * ins * len(row_mixing) * taps[1]).reshape(outs, ins, -1, taps[1])
+    weight: Any = 1 + np.arange(outs * ins * len(row_mixing) * taps[1]).reshape(outs, ins, -1, taps[1])
     bias = 1 + weight.size + np.arange(outs)
 
     if winograd:

@@ -43,7 +43,8 @@ class Stencil(NamedTuple):
 
 def arrange(stages: Iterable[tuple[list[Term], range]], tap_multiple: int = 1) -> Stencil:
     """The stencil that computes each stage's targets over its cells, one stage after another."""
-    groups, offsets, coefficients = [], [], []
+    groups, coefficients = [], []
+    offsets: list[int] = []
     for terms, cells in stages:
         weights: dict[int, dict[int, int]] = defaultdict(dict)
         sources = defaultdict(set)

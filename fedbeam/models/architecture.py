@@ -24,9 +24,13 @@ MODELS = {
 
 
 class Architecture(Description):
-    name: str = Field("paper", description=f"{', '.join(MODELS)}, or package.module:factory")
-    attention: Attention | None = Field(None, description="the paper network's non-local block (default: embedded)")
-    width: int | None = Field(None, gt=0, description="units in each of the paper network's last hidden layers (64)")
+    name: str = Field(default="paper", description=f"{', '.join(MODELS)}, or package.module:factory")
+    attention: Attention | None = Field(
+        default=None, description="the paper network's non-local block (default: embedded)"
+    )
+    width: int | None = Field(
+        default=None, gt=0, description="units in each of the paper network's last hidden layers (64)"
+    )
 
     @field_validator("name")
     @classmethod

@@ -18,7 +18,7 @@ def inputs_for(model: nn.Module, samples: Samples) -> tuple[Tensor, ...]:
     """The model's inputs for all `samples`, on its device."""
     arrays = getattr(model, "inputs", paper_inputs)(samples)
     device = next(model.parameters(), torch.empty(0)).device
-    return tuple(torch.from_numpy(np.require(array, requirements="CW")).to(device) for array in arrays)
+    return tuple(torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device) for array in arrays)
 
 
 def batch(inputs: tuple[Tensor, ...], rows: Tensor | slice) -> list[Tensor]:

@@ -1,5 +1,6 @@
 """Model files: safetensors that name their own architecture, and the authors' Keras weights."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -16,7 +17,7 @@ from fedbeam.models.architecture import Architecture
 from fedbeam.models.size import fit_linear_layers
 from fedbeam.site import ROSSLYN, Description, Site
 
-MODEL_FILE = "model.safetensors"
+MODEL_FILE, VEHICLES_FOLDER = "model.safetensors", "vehicles"
 
 
 class ModelCard(Description):
@@ -38,7 +39,9 @@ class SavedModel:
         """The trained network, for data from `site`, which must have the grid and codebooks that it was made for."""
         made_for, site = self.card.site, site or self.card.site
         if site.grid != made_for.grid:
-            raise InputError(f"the model was made for another LIDAR grid ({made_for.grid}) than the data's ({site.grid})")
+            raise InputError(
+                f"the model was made for another LIDAR grid ({made_for.grid}) than the data's ({site.grid})"
+            )
         if site.arrays != made_for.arrays:
             raise InputError(
                 f"the model was made for another codebook ({made_for.arrays}) than the data's ({site.arrays})"
@@ -53,17 +56,25 @@ class SavedModel:
         return model
 
     def write(self, path: Path) -> None:
+        write_whole(path, self._as_bytes())
+
+    def fingerprint(self) -> str:
+        return hashlib.sha256(self._as_bytes()).hexdigest()[:16]
+
+    def _as_bytes(self) -> bytes:
         tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in self.weights.items()}
         # One metadata entry, because safetensors writes several in random order and equal models should be equal files.
-        write_whole(path, safetensors.torch.save(tensors, {"fedbeam": self.card.model_dump_json()}))
+        return safetensors.torch.save(tensors, {"fedbeam": self.card.model_dump_json()})
 
 
 def read_model(source: str | Path) -> SavedModel:
     """The model in a run folder, a .safetensors file or one of the authors' Keras files."""
     path = Path(source).expanduser()
     if path.is_dir():
-        if (path / "vehicles").is_dir():
-            raise InputError(f"the vehicles of {path} trained alone; choose one of the models in {path / 'vehicles'}")
+        if (path / VEHICLES_FOLDER).is_dir():
+            raise InputError(
+                f"the vehicles of {path} trained alone; choose one of the models in {path / VEHICLES_FOLDER}"
+            )
         if not (path / MODEL_FILE).is_file():
             raise InputError(f"{path} holds no {MODEL_FILE}: it is not the folder of a finished run")
         path /= MODEL_FILE
@@ -83,7 +94,10 @@ def _read_keras(path: Path) -> SavedModel:
 def _read_safetensors(path: Path) -> SavedModel:
     try:
         with safe_open(path, "pt") as file:
-            card, weights = (file.metadata() or {}).get("fedbeam"), {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118
+            card, weights = (
+                (file.metadata() or {}).get("fedbeam"),
+                {name: file.get_tensor(name) for name in file.keys()},
+            )
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path} is damaged, or is not a .safetensors file ({error})") from error
     if card is None:

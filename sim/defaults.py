@@ -1,0 +1,77 @@
+"""Defaults that depend on other settings, and settings that others rule out.
+
+Every tuned value was chosen on validation rows; docs/results.md says how.
+"""
+
+from typing import Any
+
+from fedbeam import plugins
+from sim.config import FIELDS, REFERENCES
+
+Settings = dict[str, Any]
+"""Values by `section.key`."""
+
+PRUNING = {
+    "strategy.sparsity": 0.6,
+    "strategy.pruning": "unstructured",
+    "strategy.prune_start": 0.2,
+    "strategy.prune_end": 0.7,
+    "strategy.prune_steps": 10,
+}
+SERVER_OPTIMIZER_OF = {"fedavgm": "momentum", "fedadam": "adam", "fedyogi": "yogi"}
+
+TUNED: list[tuple[Settings, Settings]] = [
+    # Where the left side holds, the right side's defaults apply. Later lines win.
+    ({"strategy.name": "prune-aware"}, PRUNING),
+    ({"strategy.name": "fedprox"}, {"strategy.mu": 0.01}),
+    ({"strategy.name": "trimmed-mean"}, {"strategy.tolerated": 0.25}),
+    ({"strategy.name": "krum"}, {"strategy.tolerated": 0.25}),
+    ({"strategy.server_optimizer": "momentum"}, {"strategy.server_lr": 1.0, "strategy.server_momentum": 0.6}),
+    ({"strategy.server_optimizer": "adam"}, {"strategy.server_lr": 0.02, "strategy.server_momentum": 0.6}),
+    ({"strategy.server_optimizer": "yogi"}, {"strategy.server_lr": 0.02, "strategy.server_momentum": 0.6}),
+    ({"client.optimizer": "sgd"}, {"client.lr": 0.1, "client.keep_state": False, "client.clip_norm": 2.0}),
+    ({"strategy.name": "central"}, {"client.lr": 0.002}),
+    ({"model.name": "paper"}, {"model.attention": "embedded", "model.width": 64}),
+]
+
+PLAIN = {key: field.default for key, field in FIELDS.items()}
+
+
+def pinned(given: Settings) -> tuple[Settings, dict[str, str]]:
+    """The values that the strategy and model leave no choice about (None for keys they don't use), and why."""
+    strategy, model = (str(given.get(key, PLAIN[key])) for key in ("strategy.name", "model.name"))
+    own_code, prunes = plugins.is_plugin(strategy), strategy == "prune-aware"
+    values: Settings = {}
+    reasons: dict[str, str] = {}
+
+    def pin(condition: bool, settings: Settings | list[str], reason: str = f"strategy {strategy}") -> None:
+        for key in settings if condition else ():
+            if key not in values:
+                values[key], reasons[key] = settings[key] if isinstance(settings, dict) else PLAIN[key], reason
+
+    pin(not prunes, [*PRUNING, "strategy.densities", "strategy.averaging"])
+    pin("strategy.densities" not in given, ["strategy.averaging"], "a run without --densities")
+    pin(strategy != "fedprox", ["strategy.mu"])
+    pin(strategy not in ("trimmed-mean", "krum"), ["strategy.tolerated"])
+    pin(not own_code, ["strategy.options"])
+    pin(strategy in SERVER_OPTIMIZER_OF, {"strategy.server_optimizer": SERVER_OPTIMIZER_OF.get(strategy)})
+    pin(own_code or strategy in REFERENCES, ["strategy.server_optimizer"])
+    optimizer = values.get("strategy.server_optimizer", given.get("strategy.server_optimizer"))
+    pin(optimizer in (None, "none"), ["strategy.server_lr", "strategy.server_momentum"], "a server with no optimiser")
+    pin(strategy == "scaffold", {"client.optimizer": "sgd"})
+    pin(strategy in REFERENCES, ["federation.fraction", "fleet.dropout", "fleet.faulty", "fleet.deadline"])
+    pin(strategy == "central", {"federation.clients": 1, "federation.partition": "iid"})
+    pin(strategy == "local", ["run.stop_at"])
+    pin(model != "paper", ["model.attention", "model.width"], f"model {model}")
+    return values, reasons
+
+
+def completed(given: Settings) -> Settings:
+    """`given`, with the defaults that go with it."""
+    defaults = PLAIN | {"strategy.server_optimizer": "none"}
+    for conditions, values in TUNED:
+        if all(given.get(key, defaults[key]) == value for key, value in conditions.items()):
+            defaults |= values
+    if given.get("strategy.densities") is not None:
+        defaults |= {"strategy.sparsity": 0.0, "strategy.averaging": "holders"}
+    return defaults | given
