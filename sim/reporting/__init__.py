@@ -1,0 +1,1 @@
+"""The parts of `sim.report`: runs → study → statistics → tables and figures → page."""

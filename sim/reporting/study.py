@@ -1,0 +1,161 @@
+"""Runs, arranged for comparison: arms by partitions, with the seeds of each together."""
+
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+from fedbeam.errors import InputError
+from sim import naming
+from sim.config import REFERENCES, Config
+from sim.defaults import Settings
+from sim.display import data_notes, optimizer_words
+from sim.folder import RunFolder
+
+PREFIXES = {"test": "", "validation": "val_"}
+SYNTHETIC = "Synthetic data."
+
+
+@dataclass(frozen=True)
+class Member:
+    """A run, which may have failed or not yet begun."""
+
+    config: Config
+    folder: RunFolder
+
+    @property
+    def status(self) -> str:
+        if self.folder.finished:
+            return "finished"
+        if (failure := self.folder.failure) is None:
+            return "unfinished"
+        return "diverged" if failure.startswith("the run diverged") else "failed"
+
+    @property
+    def problem(self) -> str | None:
+        """Why it failed, on one line: of a traceback, the first and the last."""
+        lines = [] if self.folder.finished else (self.folder.failure or "").splitlines()
+        return " ".join(lines[:1] + lines[1:][-1:]) or None
+
+    @property
+    def optimizer(self) -> str:
+        return optimizer_words(self.config)
+
+
+@dataclass(eq=False)
+class Cell:
+    """The seeds of one arm under one partition."""
+
+    arm: str
+    traits: Settings
+    partition: str | None
+    """None for `central`, which belongs under every partition."""
+    members: list[Member] = field(default_factory=list)
+
+    @property
+    def config(self) -> Config:
+        return self.members[0].config
+
+    @property
+    def is_reference(self) -> bool:
+        return self.config.strategy.name in REFERENCES
+
+    @cached_property
+    def runs(self) -> list[RunFolder]:
+        """Those that finished."""
+        return [member.folder for member in self.members if member.folder.finished]
+
+    @property
+    def losses(self) -> str:
+        """Such as "1 of 3 diverged"; empty if all finished."""
+        lost = Counter(member.status for member in self.members if member.status != "finished")
+        return ", ".join(f"{count} of {len(self.members)} {status}" for status, count in lost.items())
+
+    def values(self, *path: str) -> list[Any]:
+        """An entry of each finished run's summary. Empty if any of them doesn't know it."""
+        found: list[Any] = [run.summary for run in self.runs]
+        for key in path:
+            found = [(each or {}).get(key) for each in found]
+        return [] if None in found else found
+
+    def scores(self, split: str, metric: str) -> list[float]:
+        """A metric of the last round, in percent."""
+        return [100 * share for share in self.values("final", PREFIXES[split] + metric)]
+
+
+class Study:
+    def __init__(self, members: Sequence[Member], title: str | None = None) -> None:
+        self.title, self.members = title, _distinct(members)
+        all_traits = naming.traits([member.config for member in self.members])
+        cells: dict[tuple[str, str | None], Cell] = {}
+        for member, traits, arm in zip(self.members, all_traits, naming.names(all_traits), strict=True):
+            partition = None if member.config.strategy.name == "central" else member.config.federation.partition
+            cells.setdefault((arm, partition), Cell(arm, traits, partition)).members.append(member)
+        self.arms = list(dict.fromkeys(cell.arm for cell in sorted(cells.values(), key=lambda cell: cell.is_reference)))
+        self.partitions = list(dict.fromkeys(partition for _, partition in cells if partition)) or ["all rows"]
+        self.cells = sorted(cells.values(), key=lambda cell: self.arms.index(cell.arm))
+        self.finished = [cell for cell in self.cells if cell.runs]
+        self.summaries = [run.summary for cell in self.finished for run in cell.runs]
+        validated = self.summaries and all("validation" in summary for summary in self.summaries)
+        self.split = "validation" if validated else "test"
+        """The rows that the report leads with. Settings are chosen on validation rows, so those come first."""
+
+    def under(self, partition: str) -> list[Cell]:
+        return [cell for cell in self.cells if cell.partition in (partition, None)]
+
+    def name(self, cell: Cell) -> str:
+        return f"{cell.arm}, {cell.partition}" if cell.partition and len(self.partitions) > 1 else cell.arm
+
+    def knows(self, split: str, metric: str) -> bool:
+        return any(cell.scores(split, metric) for cell in self.finished)
+
+    @cached_property
+    def caveats(self) -> list[str]:
+        return data_caveats(self.summaries)
+
+    @property
+    def synthetic(self) -> bool:
+        return any(summary["synthetic"] for summary in self.summaries)
+
+    @property
+    def los_words(self) -> tuple[str, str]:
+        estimated = any("los" in summary["data"][self.split]["estimated"] for summary in self.summaries)
+        return ("direct ray clear (estimated)", "blocked (estimated)") if estimated else ("LOS", "NLOS")
+
+    def baselines(self, split: str) -> dict[str, dict[str, float | None]]:
+        """The metrics of the ways to rank beams without a network, once for each set of rows."""
+        sources: dict[str, Cell] = {}
+        for cell in sorted(self.finished, key=lambda cell: -cell.values("data", "train", "rows")[0]):
+            sources.setdefault(cell.values("data", split, "fingerprint")[0], cell)
+        varied = len({summary["data"]["train"]["fingerprint"] for summary in self.summaries}) > 1 or len(sources) > 1
+        return {
+            name + (f" (data of {cell.arm})" if varied else ""): metrics
+            for cell in sources.values()
+            for name, metrics in cell.values(split, "references")[0].items()
+        }
+
+
+def data_caveats(summaries: Iterable[Mapping[str, Any]]) -> list[str]:
+    """What every table and figure must say of its data."""
+    each = [[SYNTHETIC] * summary["synthetic"] + data_notes(summary["data"]) for summary in summaries]
+    return [
+        note if all(note in notes for notes in each) else f"In some runs: {note[0].lower()}{note[1:]}"
+        for note in dict.fromkeys(note for notes in each for note in notes)
+    ]
+
+
+def _distinct(members: Sequence[Member]) -> list[Member]:
+    """A run that was made twice is still one seed. Seeds of one arm must have had the same data and code."""
+    distinct: dict[str, Member] = {}
+    first_of_arm: dict[str, RunFolder] = {}
+    for member in members:
+        key, folder = naming.identity(member.config), member.folder
+        if key not in distinct or not distinct[key].folder.finished:
+            distinct[key] = member
+        if folder.finished:
+            first = first_of_arm.setdefault(naming.identity(member.config, [naming.SEED, naming.PARTITION]), folder)
+            for name, fingerprint in folder.summary["inputs"].items():
+                if first.summary["inputs"].get(name) != fingerprint:
+                    raise InputError(f"{first.path} and {folder.path} have the same settings, but {name} changed")
+    return list(distinct.values())

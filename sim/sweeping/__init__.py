@@ -1,0 +1,1 @@
+"""The parts of `sim.sweep`: its plan, its folder and its estimate of time."""
