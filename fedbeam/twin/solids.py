@@ -1,7 +1,7 @@
 """Everything in the twin is an upright box that stands on the ground. A wall is a box of no width.
 
 Points and directions in the ground plane are complex numbers, x + jy, so that multiplying by a direction rotates.
-Numba caches its callers by their own files, so after editing a kernel here, touch paths.py and scan.py.
+Numba caches its callers by their own files, so after editing a kernel here, touch the files that call it.
 """
 
 from collections.abc import Sequence
