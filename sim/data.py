@@ -2,11 +2,15 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from fedbeam.errors import InputError
 from sim.cli import execute
+
+DEALT_BY = "one vehicle's rows under the partition "
+"""How the note begins by which a shard file names its partition."""
 
 
 def inspect(source: str | Path, picture: str | Path | None = None, **reading: Any) -> None:
@@ -62,8 +66,9 @@ def shard(
         raise InputError(f"the seed must be 0 or more, not {seed}")
     partitions.parse(partition)
     splits = sources.load(source, **reading)
-    for number, rows in enumerate(partitions.partition(splits.train, partition, clients, seed)):
-        store.write(out / f"shard-{number:03d}.h5", splits.train[rows])
+    train = replace(splits.train, notes=(DEALT_BY + partition, *splits.train.notes))
+    for number, rows in enumerate(partitions.partition(train, partition, clients, seed)):
+        store.write(out / f"shard-{number:03d}.h5", train[rows])
     if splits.test:
         store.write(out / "test.h5", splits.test)
     print(f"Wrote {clients:,} shards{' and test.h5' if splits.test else ''} to {out}")

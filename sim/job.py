@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cached_property
+from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -13,7 +14,7 @@ from torch import nn
 from fedbeam import plugins
 from fedbeam.client import Vehicle, client_app
 from fedbeam.cores import available_memory
-from fedbeam.data.partitions import Shards, partition
+from fedbeam.data.partitions import Shards, beam_counts, partition
 from fedbeam.data.samples import Samples
 from fedbeam.errors import InputError
 from fedbeam.models.inputs import batch, inputs_for
@@ -61,6 +62,15 @@ class Job:
             inputs["the initial weights"] = read_model(config.model.init).fingerprint()
         return inputs
 
+    @cached_property
+    def trained_on(self) -> str:
+        """All the data that the final model will have seen, in words."""
+        init, origin = self.config.model.init, self.dataset.train.origin
+        return origin if init is None else f"{read_model(init).card.trained_on}, then {origin}"
+
+    def beam_counts(self) -> NDArray[np.int64]:
+        return beam_counts(self.dataset.train, self.shards)
+
     def new_strategy(self) -> FedAvg:
         trained = self.replicas.layout.shapes
         prunable = [pair for pair in hidden_layers(self.model) if all(f"{name}.weight" in trained for name in pair)]
@@ -89,14 +99,22 @@ def vehicles_app(
 
 def prepare(config: Config, dataset: Dataset) -> Job:
     shards = partition(dataset.train, config.federation.partition, config.federation.clients, config.run.seed)
-    job = Job(config, dataset, shards, initial_model(config, dataset.train))
+    return checked(Job(config, dataset, shards, initial_model(config, dataset.train)))
+
+
+def checked(job: Job) -> Job:
+    config, dataset = job.config, job.dataset
+    if config.run.engine == "ray" and not find_spec("ray"):
+        raise InputError("--engine ray needs Ray: pip install 'fedbeam[ray]'")
+    if config.run.engine == "ray" and config.run.device == "cuda":
+        raise InputError("--engine ray trains on CPUs only; leave out --device cuda")
     if config.client.curriculum != "off":
         dataset.train.require("los", "the curriculum (--curriculum off does without it)")
     if config.fleet.lidar_loss:
         dataset.train.require("lidar", "fleet.lidar_loss")
     if config.run.stop_at is not None and dataset.validation is None:
         raise InputError("run.stop_at needs --validation, because runs never stop on test rows")
-    for samples in (dataset.train, dataset.test):
+    for samples in filter(len, (dataset.train, dataset.test)):  # A deployed server has no training rows.
         _check_output(job, samples)
     _check_pruning(job)
     _check_memory(job)
@@ -104,7 +122,7 @@ def prepare(config: Config, dataset: Dataset) -> Job:
 
 
 def initial_model(config: Config, samples: Samples) -> nn.Module:
-    """The model of round 0, on the run's device and with its frozen layers marked."""
+    """The model of round 0."""
     architecture = config.model.architecture
     if config.model.init is None:
         model = architecture.build(samples.site, config.run.seed)
@@ -114,6 +132,11 @@ def initial_model(config: Config, samples: Samples) -> nn.Module:
             if (ours := getattr(architecture, key)) != value:
                 raise InputError(f"the --init weights have model.{key} = {value}, but this run has {ours}")
         model = saved.build(samples.site)
+    return ready_to_train(config, model)
+
+
+def ready_to_train(config: Config, model: nn.Module) -> nn.Module:
+    """`model` on the run's device, with its frozen layers marked."""
     parameters = dict(model.named_parameters())
     for layer in config.model.freeze.split("/") if config.model.freeze else ():
         if not (frozen := [name for name in parameters if fnmatch(f"{name}.", f"{layer}.*")]):
@@ -122,7 +145,7 @@ def initial_model(config: Config, samples: Samples) -> nn.Module:
         for name in frozen:
             parameters[name].requires_grad_(False)
     if not any(parameter.requires_grad for parameter in parameters.values()):
-        raise InputError(f"model {architecture.name} has no parameters left to train")
+        raise InputError(f"model {config.model.name} has no parameters left to train")
     if config.run.device == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda was asked for, but PyTorch finds no CUDA device")
     return model.to("cuda" if config.run.device == "cuda" else "cpu", torch.float32)

@@ -28,13 +28,18 @@ def add_settings(parser: ArgumentParser) -> None:
 
 def given_settings(arguments: Namespace) -> Settings:
     """The settings on a command line. Their values are still text, except for the options of a user's strategy."""
+    flags = {key: text for flag, key in FLAGS.items() if (text := getattr(arguments, flag)) is not None}
+    return assigned_settings(arguments.set) | flags
+
+
+def assigned_settings(assignments: list[str]) -> Settings:
     settings: Settings = {}
-    for assignment in arguments.set:
+    for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
             raise InputError(f"--set {assignment} must have the form section.key=value")
         settings |= flatten({key: _toml_value(text) if key.startswith(f"{OPTIONS}.") else text.strip()})
-    return settings | {key: text for flag, key in FLAGS.items() if (text := getattr(arguments, flag)) is not None}
+    return settings
 
 
 def _section(key: str) -> str:

@@ -18,7 +18,7 @@ from fedbeam.metrics import CURVE_K, REPORTED_K, Outcomes, mean_metrics
 from fedbeam.models import size
 from fedbeam.models.inputs import batch, inputs_for
 from fedbeam.models.references import reference_metrics
-from fedbeam.models.saved import MODEL_FILE, VEHICLES_FOLDER, ModelCard, SavedModel, read_model
+from fedbeam.models.saved import MODEL_FILE, VEHICLES_FOLDER, ModelCard, SavedModel
 from fedbeam.payload import Vector
 from sim.folder import DETAILS_FILE, FORMAT_VERSION, SUMMARY_FILE
 from sim.job import Job
@@ -45,11 +45,7 @@ def write_results(path: Path, job: Job, scorer: Scorer, models: Sequence[Vector]
     for vehicle, model in enumerate(saved):
         model.write(path / VEHICLES_FOLDER / f"vehicle-{vehicle:03d}.safetensors" if alone else path / MODEL_FILE)
 
-    counts, owner = partitions.beam_counts(train, job.shards), np.empty(len(train), np.int32)
-    for vehicle, rows in enumerate(job.shards):
-        owner[rows] = vehicle
-    details = {"train/position": train.position.astype(np.float32), "train/vehicle": owner}
-    splits = {}
+    counts, details, splits = job.beam_counts(), _street_map(job), {}
     for split in scorer.evaluators:
         splits[split], by_row = _score_split(job, scorer, split, models, counts)
         details |= {f"{split}/{name}": array for name, array in by_row.items()}
@@ -78,13 +74,21 @@ def write_results(path: Path, job: Job, scorer: Scorer, models: Sequence[Vector]
     write_whole(path / SUMMARY_FILE, json.dumps(summary, indent=1) + "\n")
 
 
+def _street_map(job: Job) -> dict[str, NDArray]:
+    """Where each training row is and who holds it, unless the rows never left the vehicles."""
+    train = job.dataset.train
+    if not len(train):
+        return {}
+    owner = np.empty(len(train), np.int32)
+    for vehicle, rows in enumerate(job.shards):
+        owner[rows] = vehicle
+    return {"train/position": train.position.astype(np.float32), "train/vehicle": owner}
+
+
 def _saved_model(job: Job, weights: Vector) -> SavedModel:
     config, train = job.config, job.dataset.train
-    trained_on, synthetic = train.origin, train.synthetic
-    if config.model.init is not None:
-        trained_on = f"{read_model(config.model.init).card.trained_on}, then {trained_on}"
     card = ModelCard(
-        architecture=config.model.architecture, site=train.site, trained_on=trained_on, synthetic=synthetic
+        architecture=config.model.architecture, site=train.site, trained_on=job.trained_on, synthetic=train.synthetic
     )
     with job.replicas.holding(weights) as replica:
         structured = config.strategy.pruning == "structured"
@@ -98,7 +102,7 @@ def _model_size(job: Job, saved: SavedModel) -> dict[str, int]:
     return {
         "parameters": parameters,
         "nonzero_parameters": nonzero,
-        "multiply_adds": size.multiply_adds(model, batch(inputs_for(model, job.dataset.train[:1]), slice(None))),
+        "multiply_adds": size.multiply_adds(model, batch(inputs_for(model, job.dataset.test[:1]), slice(None))),
         "bytes": sum(tensor.nbytes for tensor in saved.weights.values()),
     }
 
@@ -107,7 +111,7 @@ def _score_split(
     job: Job, scorer: Scorer, split: str, models: Sequence[Vector], counts: NDArray
 ) -> tuple[dict[str, Any], dict[str, NDArray]]:
     """A split's entry in the summary and its arrays in the details, both averaged over `models`."""
-    samples, snr_db = scorer.evaluators[split].samples, job.config.run.snr_db
+    train, samples, snr_db = job.dataset.train, scorer.evaluators[split].samples, job.config.run.snr_db
     reported = [CURVE_K.index(k) for k in REPORTED_K]
     rows = {name: array for name, array in samples.arrays().items() if name in ("los", "scene")}
     curves, by_vehicle = [], []
@@ -126,7 +130,7 @@ def _score_split(
             f"top{k}": [None if np.isnan(share) else share for share in column.tolist()]
             for k, column in zip(REPORTED_K, on_own_beams.T, strict=True)
         },
-        "references": reference_metrics(job.fleet.sensed(job.dataset.train, "train"), samples, snr_db),
+        "references": reference_metrics(job.fleet.sensed(train, "train"), samples, snr_db) if len(train) else {},
     }
     if job.config.strategy.name == "local":
         entry["alone"] = {f"top{k}": [each[f"top{k}"] for each in curves] for k in REPORTED_K}

@@ -74,7 +74,13 @@ def execute(
 
 @contextmanager
 def _grid(job: Job, workers: Workers, given: Grid | None) -> Iterator[Grid]:
-    yield given or LocalGrid(job.client_app(workers), [len(rows) for rows in job.shards], workers)
+    if given is None and job.config.run.engine == "ray":
+        from sim.ray_engine import ray_grid
+
+        with ray_grid(job) as grid:
+            yield grid
+    else:
+        yield given or LocalGrid(job.client_app(workers), [len(rows) for rows in job.shards], workers)
 
 
 def _play(job: Job, path: Path, grid: Grid, workers: Workers, watch: Watcher) -> None:
