@@ -31,6 +31,12 @@ def identity(config: Config, without: Iterable[str] = ()) -> str:
     return json.dumps(decisive(config, without), sort_keys=True, default=str)
 
 
+def values_by_key(configs: Sequence[Config]) -> dict[str, list[str]]:
+    settings = [decisive(config) for config in configs]
+    keys = dict.fromkeys(key for each in settings for key in each)
+    return {key: list(dict.fromkeys(str(each[key]) for each in settings if key in each)) for key in keys}
+
+
 def traits(configs: Sequence[Config]) -> list[Settings]:
     """For each run: its label or strategy, and what else sets it apart, other than seed and partition."""
     settings = [decisive(config, without=[SEED, PARTITION]) for config in configs]

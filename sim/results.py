@@ -34,6 +34,8 @@ TOTALS = (
     "clients_late",
     "clients_rejected",
 )
+WORST_LOSS_DB = 60
+"""What a first pick with no gain at all counts as, so that the mean loss stays finite."""
 
 
 def write_results(path: Path, job: Job, scorer: Scorer, models: Sequence[Vector], history: Sequence[Row]) -> None:
@@ -114,13 +116,16 @@ def _score_split(
     train, samples, snr_db = job.dataset.train, scorer.evaluators[split].samples, job.config.run.snr_db
     reported = [CURVE_K.index(k) for k in REPORTED_K]
     rows = {name: array for name, array in samples.arrays().items() if name in ("los", "scene")}
-    curves, by_vehicle = [], []
+    curves, by_vehicle, losses_db = [], [], []
     for index, weights in enumerate(models):
         outcomes = scorer.outcomes(weights, split, CURVE_K)
         curves.append(outcomes.metrics(snr_db))
         for name, (achieved, possible) in outcomes.ratios(snr_db).items():
             rows[name] = rows.get(name, 0) + achieved[:, reported] / len(models)
             rows[f"{name}_possible"] = possible
+        if outcomes.reached is not None and outcomes.best_gain is not None:
+            with np.errstate(divide="ignore"):
+                losses_db.append(np.fmin(20 * np.log10(outcomes.best_gain / outcomes.reached[:, 0]), WORST_LOSS_DB))
         own_counts = counts if len(models) == 1 else counts[[index]]
         by_vehicle.append(_accuracy_by_vehicle(outcomes, samples.require("best_beam", "scoring"), own_counts))
     curve, on_own_beams = mean_metrics(curves, CURVE_K), np.concatenate(by_vehicle)[:, reported]
@@ -132,6 +137,8 @@ def _score_split(
         },
         "references": reference_metrics(job.fleet.sensed(train, "train"), samples, snr_db) if len(train) else {},
     }
+    if losses_db:
+        entry["radio"] = {"within_1_db": float(np.mean(np.array(losses_db) <= 1)), "loss_db": float(np.mean(losses_db))}
     if job.config.strategy.name == "local":
         entry["alone"] = {f"top{k}": [each[f"top{k}"] for each in curves] for k in REPORTED_K}
     return entry, rows

@@ -12,6 +12,7 @@ from sim import cli, options
 from sim.config import Config
 from sim.defaults import Settings
 from sim.folder import RunFolder, is_vacant, new_folder
+from sim.report import report
 from sim.settings import CONFIG_FILE, configure, flatten, read_document
 
 
@@ -70,6 +71,8 @@ def run(
             raise
     say(display.conclusion(folder.summary))
     say(f"Results are in {path}")
+    if complete.run.report:
+        say(f"The report is {report(folder, quiet=True)}")
     return folder
 
 

@@ -15,6 +15,7 @@ from fedbeam.files import write_whole
 from sim import cli, options
 from sim.config import Config, Data
 from sim.folder import FAILURE_FILE, exclusive
+from sim.report import report
 from sim.reporting.formats import as_text
 
 if TYPE_CHECKING:
@@ -50,6 +51,8 @@ def sweep(
         settings: any setting by its key, such as {"client.optimizer": ["adam", "sgd"]}.
         flags: the command's flags, such as strategy=["fedavg", "fedprox"].
     """
+    from sim.reporting.study import Study
+    from sim.reporting.tables import main_table
     from sim.sweeping.folder import SweepFolder
     from sim.sweeping.plan import make_plan
 
@@ -74,14 +77,10 @@ def sweep(
             raise
         finally:
             folder.write_results()
-    if not quiet:
-        from sim.reporting import tables
-        from sim.reporting.study import Study
-
-        study = Study(folder.members)
-        if study.finished:
-            say(as_text(tables.accuracy(study, study.split)))
-    say(f"Results are in {folder.path}")
+        say(main_table(Study(folder.members)))
+        say(f"Results are in {folder.path}")
+        if plan.configs[0].run.report:
+            say(f"The report is {report(folder, quiet=True)}")
     return folder
 
 

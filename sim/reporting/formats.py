@@ -3,7 +3,7 @@
 import csv
 import io
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from itertools import groupby
 from typing import Any
 
@@ -50,11 +50,11 @@ class Table:
     """Of its files."""
     title: str
     columns: Sequence[str]
-    rows: Sequence[Sequence[Entry]]
     notes: Sequence[str]
     groups: Sequence[str] = ()
     """If given, a heading above each column; neighbours that share one are joined."""
-    references: Sequence[Sequence[Entry]] = field(default_factory=list)
+    rows: Sequence[Sequence[Entry]] = ()
+    references: Sequence[Sequence[Entry]] = ()
     """Rows to set the others against, below a rule."""
 
     @property

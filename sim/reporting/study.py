@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from statistics import fmean
 from typing import Any
 
 from fedbeam.errors import InputError
@@ -14,7 +15,7 @@ from sim.display import data_notes, optimizer_words
 from sim.folder import RunFolder
 
 PREFIXES = {"test": "", "validation": "val_"}
-SYNTHETIC = "Synthetic data."
+MOST_ARMS_SHOWN = 8
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,18 @@ class Cell:
     def is_reference(self) -> bool:
         return self.config.strategy.name in REFERENCES
 
+    @property
+    def optimizer(self) -> str:
+        return self.members[0].optimizer
+
     @cached_property
+    def by_seed(self) -> dict[int, RunFolder]:
+        """The runs that finished."""
+        return {member.config.run.seed: member.folder for member in self.members if member.folder.finished}
+
+    @property
     def runs(self) -> list[RunFolder]:
-        """Those that finished."""
-        return [member.folder for member in self.members if member.folder.finished]
+        return list(self.by_seed.values())
 
     @property
     def losses(self) -> str:
@@ -110,13 +119,42 @@ class Study:
     def knows(self, split: str, metric: str) -> bool:
         return any(cell.scores(split, metric) for cell in self.finished)
 
+    def top1(self, cell: Cell) -> float:
+        return fmean(cell.scores(self.split, "top1"))
+
+    @cached_property
+    def shown(self) -> list[Cell]:
+        """The cells that fit in a figure: of too many arms, the first, the references and the best."""
+        ranked = sorted(self.finished, key=lambda c: (c.arm != self.arms[0], not c.is_reference, -self.top1(c)))
+        arms = list(dict.fromkeys(cell.arm for cell in ranked))[:MOST_ARMS_SHOWN]
+        return [cell for cell in self.finished if cell.arm in arms]
+
+    @property
+    def omitted(self) -> str:
+        """The end of a caption, on what `shown` leaves out."""
+        crowded = f" Of {len(self.arms)} arms, it shows the first, the references and the best."
+        lost = any(cell.losses for cell in self.cells)
+        return crowded * (len(self.shown) < len(self.finished)) + " Runs that did not finish are left out." * lost
+
+    @cached_property
+    def deals(self) -> list[Cell]:
+        """A cell for each way in which the training rows were dealt to vehicles."""
+        deals: dict[tuple, Cell] = {}
+        for cell in self.finished:
+            if cell.config.federation.clients > 1:
+                rows = cell.values("data", "train", "fingerprint")[0]
+                deals.setdefault((cell.partition, cell.config.federation.clients, rows), cell)
+        return list(deals.values())
+
     @cached_property
     def caveats(self) -> list[str]:
         return data_caveats(self.summaries)
 
     @property
-    def synthetic(self) -> bool:
-        return any(summary["synthetic"] for summary in self.summaries)
+    def mark(self) -> str:
+        """For figures: "synthetic data", "partly synthetic data" or nothing."""
+        synthetic = [rows["synthetic"] for summary in self.summaries for rows in summary["data"].values()]
+        return "partly " * (not all(synthetic)) + "synthetic data" if any(synthetic) else ""
 
     @property
     def los_words(self) -> tuple[str, str]:
@@ -138,11 +176,18 @@ class Study:
 
 def data_caveats(summaries: Iterable[Mapping[str, Any]]) -> list[str]:
     """What every table and figure must say of its data."""
-    each = [[SYNTHETIC] * summary["synthetic"] + data_notes(summary["data"]) for summary in summaries]
+    each = [_synthetic_note(summary["data"]) + data_notes(summary["data"]) for summary in summaries]
     return [
         note if all(note in notes for notes in each) else f"In some runs: {note[0].lower()}{note[1:]}"
         for note in dict.fromkeys(note for notes in each for note in notes)
     ]
+
+
+def _synthetic_note(data: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    splits = [split for split, rows in data.items() if rows["synthetic"]]
+    if len(splits) == len(data):
+        return ["The data is synthetic."]
+    return [f"The {' and '.join(splits)} rows are synthetic."] if splits else []
 
 
 def _distinct(members: Sequence[Member]) -> list[Member]:

@@ -48,7 +48,7 @@ def forecast(members: Sequence[Member], load: Callable[[Data], Dataset]) -> Tabl
         f"{minutes / 60:.1f} h" if minutes > 90 else f"{minutes:.0f} min" if minutes > 2 else f"{60 * minutes:.0f} s"
     )
     note = f"Estimated time: about {total} on {cores} idle {'cores' if cores > 1 else 'core'}. Nothing was written."
-    return Table("plan", "The plan", ["run", "partition", "seed", "status", "core-seconds"], rows, [note])
+    return Table("plan", "The plan", ["run", "partition", "seed", "status", "core-seconds"], [note], rows=rows)
 
 
 def _seconds_a_round(config: Config, dataset: Dataset) -> float:

@@ -60,7 +60,7 @@ class Manifest(BaseModel):
         if now.keys() == then.keys():
             pairs = [(now[run].inputs, then[run].inputs) for run in now]
             return sorted({f"{name} changed" for a, b in pairs for name in a | b if a.get(name) != b.get(name)})
-        new, old = _values_by_key(self.runs), _values_by_key(earlier.runs)
+        new, old = (naming.values_by_key([run.config for run in each.runs]) for each in (self, earlier))
         changes = [
             f"{key} was {', '.join(old.get(key, ['unset']))} and is now {', '.join(new.get(key, ['unset']))}"
             for key in old | new
@@ -68,14 +68,6 @@ class Manifest(BaseModel):
         ]
         odd = (then | now)[min(now.keys() ^ then.keys())]
         return changes or [f"the settings are combined differently, as in {odd.folder}"]
-
-
-def _values_by_key(runs: Sequence[PlannedRun]) -> dict[str, dict[str, None]]:
-    values: dict[str, dict[str, None]] = {}
-    for run in runs:
-        for key, value in naming.decisive(run.config).items():
-            values.setdefault(key, {})[str(value)] = None
-    return values
 
 
 def read_manifest(path: Path) -> Manifest:

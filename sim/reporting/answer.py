@@ -1,0 +1,61 @@
+"""The sentences with which a report begins."""
+
+from collections.abc import Sequence
+from statistics import fmean
+
+from sim.reporting.comparisons import Comparison
+from sim.reporting.study import Study
+
+
+def answer(study: Study, comparisons: Sequence[Comparison]) -> list[str]:
+    """The main finding, then what qualifies it."""
+    if not study.finished:
+        return ["No run has finished, so there is no result."]
+    sentences = [_leader(study), _evidence(study, comparisons), _without_learning(study)]
+    if study.split == "validation":
+        sentences.append("Validation rows lead here because settings are chosen on them; test figures follow.")
+    return [sentence for sentence in sentences if sentence]
+
+
+def _leader(study: Study) -> str:
+    contenders = [cell for cell in study.finished if not cell.is_reference] or study.finished
+    whole = [cell for cell in contenders if not cell.losses] or contenders
+    hardest = min(study.partitions, key=lambda name: _mean_top1(study, name))
+    best = max([cell for cell in whole if cell.partition == hardest] or whole, key=study.top1)
+    rows = f"the {'synthetic ' * best.values('data', study.split, 'synthetic')[0]}{study.split} rows"
+    top1, top10 = (fmean(best.scores(study.split, metric)) for metric in ("top1", "top10"))
+    scores = f"picks the best beam first on {top1:.1f}% of {rows}, and has it among ten on {top10:.1f}%"
+    several = len(study.partitions) > 1 and best.partition == hardest
+    where = f"Under {hardest}, the hardest partition here, " if several else ""
+    if len({cell.arm for cell in contenders}) == 1:
+        return f"{where}{best.arm} {scores}."
+    kind = "federated " * (len(contenders) < len(study.finished))
+    return f"{where}{best.arm} has the highest {kind}mean: it {scores}."
+
+
+def _mean_top1(study: Study, partition: str) -> float:
+    return fmean([study.top1(cell) for cell in study.finished if cell.partition == partition] or [100])
+
+
+def _evidence(study: Study, comparisons: Sequence[Comparison]) -> str:
+    if not comparisons:
+        return "No two arms share seeds and rows, so none are compared." if len(study.finished) > 1 else ""
+    if all(each.seeds == 1 for each in comparisons):
+        return "With one seed, no difference can be told from chance."
+    conclusive = [each for each in comparisons if each.verdict != "inconclusive"]
+    if not conclusive:
+        return f"All {len(comparisons)} paired differences are inconclusive."
+    largest = max(conclusive, key=lambda each: (not each.cell.is_reference, abs(each.difference.mean)))
+    return (
+        f"Of {len(comparisons)} paired differences, {len(conclusive)} {'are' if len(conclusive) > 1 else 'is'} "
+        f"conclusive: {study.name(largest.cell)} is {abs(largest.difference.mean):.1f} points {largest.verdict} than "
+        f"{study.name(largest.control)} in top-{largest.k}{', for one' * (len(conclusive) > 1)}."
+    )
+
+
+def _without_learning(study: Study) -> str:
+    baselines = study.baselines(study.split)
+    (top1, first), (top10, second) = (
+        max((known[metric] or 0, name) for name, known in baselines.items()) for metric in ("top1", "top10")
+    )
+    return f"With no network, the best top-1 is {top1:.1%} ({first}) and the best top-10 {top10:.1%} ({second})."
