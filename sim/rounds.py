@@ -1,6 +1,7 @@
 """The round loop, from a folder's last checkpoint to its results."""
 
 import time
+import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
@@ -72,6 +73,21 @@ def execute(
     return RunFolder(path)
 
 
+def attempt(job: Job, path: Path, workers: Workers, watch: Watcher) -> str | None:
+    """Start or continue one of a sweep's runs, with its vehicles in this process. Returns its error, if it fails."""
+    try:
+        execute(job, path, workers, watch, resume=True, grid=_local_grid(job, workers))
+    except (InputError, OSError):
+        raise  # A damaged folder or a full disk is not one run's failure.
+    except Exception as error:
+        return str(error) if isinstance(error, RunError) else traceback.format_exc()
+    return None
+
+
+def _local_grid(job: Job, workers: Workers) -> Grid:
+    return LocalGrid(job.client_app(workers), [len(rows) for rows in job.shards], workers)
+
+
 @contextmanager
 def _grid(job: Job, workers: Workers, given: Grid | None) -> Iterator[Grid]:
     if given is None and job.config.run.engine == "ray":
@@ -80,7 +96,7 @@ def _grid(job: Job, workers: Workers, given: Grid | None) -> Iterator[Grid]:
         with ray_grid(job) as grid:
             yield grid
     else:
-        yield given or LocalGrid(job.client_app(workers), [len(rows) for rows in job.shards], workers)
+        yield given or _local_grid(job, workers)
 
 
 def _play(job: Job, path: Path, grid: Grid, workers: Workers, watch: Watcher) -> None:

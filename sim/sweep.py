@@ -2,7 +2,6 @@
 
 import shutil
 import threading
-import traceback
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -17,6 +16,7 @@ from sim.config import Config, Data
 from sim.folder import FAILURE_FILE, exclusive
 from sim.report import report
 from sim.reporting.formats import as_text
+from sim.settings import CONFIG_FILE
 
 if TYPE_CHECKING:
     from sim.dataset import Dataset
@@ -92,15 +92,7 @@ def execute_locally(runs: Sequence[tuple[Config, Path]], load: Loader, watch: Wa
 
     def attempt(index: int) -> str | None:
         config, path = runs[index]
-        try:
-            rounds.execute(
-                prepare(config, load(config.data)), path, workers, lambda row: watch(index, row), resume=True
-            )
-        except (InputError, OSError):
-            raise  # A damaged folder or a full disk is not one run's failure.
-        except Exception as error:
-            return str(error) if isinstance(error, RunError) else traceback.format_exc()
-        return None
+        return rounds.attempt(prepare(config, load(config.data)), path, workers, lambda row: watch(index, row))
 
     with Workers(runs[0][0].run.workers) as workers:
         return workers.map(attempt, range(len(runs)))
@@ -155,10 +147,16 @@ def _run_unfinished(folder: "SweepFolder", load: Loader, *, quiet: bool) -> None
                 played[index] = row["round"]
                 show(sum(played), f"{path.name}: {line}" if row["round"] == config.run.rounds else None)
 
-        errors = execute_locally(runs, load, watch)
-    for (_, path), error in zip(runs, errors, strict=True):
+        if runs[0][0].run.engine == "ray":
+            from sim.ray_sweep import execute_on_ray
+
+            errors = execute_on_ray(runs, load, watch)
+        else:
+            errors = execute_locally(runs, load, watch)
+    for (config, path), error in zip(runs, errors, strict=True):
         if error is not None:
             path.mkdir(exist_ok=True)
+            write_whole(path / CONFIG_FILE, config.to_toml())
             write_whole(path / FAILURE_FILE, f"{error.rstrip()}\n")
 
 
