@@ -19,6 +19,11 @@ PRUNING = {
     "strategy.prune_steps": 10,
 }
 SERVER_OPTIMIZER_OF = {"fedavgm": "momentum", "fedadam": "adam", "fedyogi": "yogi"}
+PATH_MODELS: list[tuple[Settings, Settings]] = [
+    ({}, {"run.rounds": 30, "client.batch_size": 32, "client.curriculum": "off"}),
+    ({"client.optimizer": "adam"}, {"client.lr": 0.02, "client.weight_decay": 0.1}),
+    ({"client.optimizer": "adam", "strategy.name": "central"}, {"client.lr": 0.005, "client.weight_decay": 0.4}),
+]
 
 TUNED: list[tuple[Settings, Settings]] = [
     # Where the left side holds, the right side's defaults apply. Later lines win.
@@ -32,6 +37,7 @@ TUNED: list[tuple[Settings, Settings]] = [
     ({"client.optimizer": "sgd"}, {"client.lr": 0.1, "client.keep_state": False, "client.clip_norm": 2.0}),
     ({"strategy.name": "central"}, {"client.lr": 0.002}),
     ({"model.name": "paper"}, {"model.attention": "embedded", "model.width": 64}),
+    *(({"model.name": name} | when, values) for name in ("hybrid", "position") for when, values in PATH_MODELS),
 ]
 
 PLAIN = {key: field.default for key, field in FIELDS.items()}
