@@ -11,7 +11,9 @@ def answer(study: Study, comparisons: Sequence[Comparison]) -> list[str]:
     """The main finding, then what qualifies it."""
     if not study.finished:
         return ["No run has finished, so there is no result."]
-    sentences = [_leader(study), _evidence(study, comparisons), _without_learning(study)]
+    lost = sum(not member.folder.finished for member in study.members)
+    warning = f"{lost} of {len(study.members)} runs did not finish." if lost else ""
+    sentences = [_leader(study), warning, _evidence(study, comparisons), _without_learning(study)]
     if study.split == "validation":
         sentences.append("Validation rows lead here because settings are chosen on them; test figures follow.")
     return [sentence for sentence in sentences if sentence]
@@ -20,21 +22,19 @@ def answer(study: Study, comparisons: Sequence[Comparison]) -> list[str]:
 def _leader(study: Study) -> str:
     contenders = [cell for cell in study.finished if not cell.is_reference] or study.finished
     whole = [cell for cell in contenders if not cell.losses] or contenders
-    hardest = min(study.partitions, key=lambda name: _mean_top1(study, name))
+    hardest = min(
+        study.partitions, key=lambda name: fmean([study.top1(c) for c in contenders if c.partition == name] or [100])
+    )
     best = max([cell for cell in whole if cell.partition == hardest] or whole, key=study.top1)
     rows = f"the {'synthetic ' * best.values('data', study.split, 'synthetic')[0]}{study.split} rows"
     top1, top10 = (fmean(best.scores(study.split, metric)) for metric in ("top1", "top10"))
     scores = f"picks the best beam first on {top1:.1f}% of {rows}, and has it among ten on {top10:.1f}%"
     several = len(study.partitions) > 1 and best.partition == hardest
-    where = f"Under {hardest}, the hardest partition here, " if several else ""
+    where = f"Under {hardest}, where accuracy is lowest, " if several else ""
     if len({cell.arm for cell in contenders}) == 1:
         return f"{where}{best.arm} {scores}."
     kind = "federated " * (len(contenders) < len(study.finished))
     return f"{where}{best.arm} has the highest {kind}mean: it {scores}."
-
-
-def _mean_top1(study: Study, partition: str) -> float:
-    return fmean([study.top1(cell) for cell in study.finished if cell.partition == partition] or [100])
 
 
 def _evidence(study: Study, comparisons: Sequence[Comparison]) -> str:

@@ -23,7 +23,7 @@ COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#6
 """Okabe and Ito's, which colour-blind readers can tell apart, and two more."""
 MARKERS = "osD^vPX*"
 WIDTH, DPI = 4.2, 200
-LEGEND_CHARACTERS = 62
+LEGEND_CHARACTERS = 68
 STYLE = {
     "font.size": 8.5,
     "text.parse_math": False,  # Users' labels may hold dollar signs.
@@ -72,7 +72,7 @@ class Chart:
         self._legend: list[tuple[Artist, str]] = []
 
     def name(self, artist: Artist, label: str) -> None:
-        self._legend.append((artist, wrapped(label, LEGEND_CHARACTERS - 6)))
+        self._legend.append((artist, wrapped(label, LEGEND_CHARACTERS - 12)))
 
     def curve(self, label: str, x: ArrayLike, by_seed: ArrayLike, **look: Any) -> None:
         """The mean of `by_seed` (seeds, points), in its 95% band."""

@@ -30,19 +30,19 @@ class Comparison:
 
 
 def compare(study: Study) -> list[Comparison]:
-    """Each pair that shares seeds and held-out rows, at each of COMPARED_K. Each k has its own Holm correction."""
-    pairs = [
-        (cell, control, seeds) for cell, control in _pairs(study) if (seeds := _shared(cell, control, study.split))
+    """Each pair that shares seeds and held-out rows, at each of COMPARED_K, with one Holm correction over them all."""
+    tests = [
+        (cell, control, k, seeds)
+        for cell, control in _pairs(study)
+        if (seeds := _shared(cell, control, study.split))
+        for k in COMPARED_K
     ]
-    found = []
-    for k in COMPARED_K:
-        differences = [_difference(cell, control, seeds, study.split, k) for cell, control, seeds in pairs]
-        adjusted = holm([1.0 if each.p is None else each.p for each in differences])
-        found += [
-            Comparison(cell, control, k, len(seeds), difference, None if difference.p is None else p)
-            for (cell, control, seeds), difference, p in zip(pairs, differences, adjusted, strict=True)
-        ]
-    return found
+    differences = [_difference(*test, study.split) for test in tests]
+    adjusted = holm([1.0 if each.p is None else each.p for each in differences])
+    return [
+        Comparison(cell, control, k, len(seeds), difference, None if difference.p is None else p)
+        for (cell, control, k, seeds), difference, p in zip(tests, differences, adjusted, strict=True)
+    ]
 
 
 def _pairs(study: Study) -> list[tuple[Cell, Cell]]:
@@ -80,7 +80,7 @@ def _shared(cell: Cell, control: Cell, split: str) -> list[int]:
     return sorted(cell.by_seed.keys() & control.by_seed.keys())
 
 
-def _difference(cell: Cell, control: Cell, seeds: list[int], split: str, k: int) -> Difference:
+def _difference(cell: Cell, control: Cell, k: int, seeds: list[int], split: str) -> Difference:
     ours, theirs = (
         np.array([side.by_seed[seed].details[f"{split}/top"][:, REPORTED_K.index(k)] for seed in seeds])
         for side in (cell, control)

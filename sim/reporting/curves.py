@@ -79,7 +79,7 @@ class Curves:
                 yield self._picture(chart, f"{kind}-k", panel, f"The final model's {words} with its k likeliest beams.")
 
     def against_settings(self) -> Iterator[Picture]:
-        """A figure for each numeric setting that varies, and one for the model's size if that does."""
+        """A figure for each numeric setting that varies, and one for the model's size if the model does."""
         cells = self.study.finished
         for key in dict.fromkeys(key for cell in cells for key in cell.traits if key != WIDTH):
             values = {cell: x for cell in cells if (x := _number(cell, key)) is not None}
@@ -88,7 +88,7 @@ class Curves:
                 words = "training rows" if key == ROWS else naming.word(key)
                 yield from self._against(words, values, series, logarithmic=key == ROWS)
         sizes = {cell: fmean(cell.values("model", "nonzero_parameters")) for cell in cells}
-        if max(sizes.values()) > 1.1 * min(sizes.values()):
+        if len({(cell.config.model.name, cell.config.model.width) for cell in cells}) > 1:
             yield from self._against("non-zero parameters", sizes, self._series(sizes, [SPARSITY, WIDTH]))
 
     def _series(self, cells: dict[Cell, float], along: Sequence[str]) -> dict[str, list[Cell]]:

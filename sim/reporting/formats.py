@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby
@@ -10,7 +11,7 @@ from typing import Any
 LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
     | {"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "|": r"\textbar{}"}
-    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': r"\textquotedbl{}"}
+    | {"<": r"\textless{}", ">": r"\textgreater{}", "[": "{[}", "]": "{]}", "*": "{*}", '"': "''"}
     | {"±": r"$\pm$", "−": "$-$", "×": r"$\times$", "–": "--", "≥": r"$\geq$", "≤": r"$\leq$"}
     | {"α": r"$\alpha$", "β": r"$\beta$", "λ": r"$\lambda$", "μ": r"$\mu$", "η": r"$\eta$"}
 )
@@ -110,10 +111,10 @@ def as_csv(table: Table) -> str:
 
 
 def as_latex(table: Table) -> str:
-    """A `table` environment, for documents that load booktabs."""
+    """A `table` environment, which shrinks if it is wider than the text."""
 
     def escaped(entry: Entry) -> str:
-        text = plain(entry).translate(LATEX)
+        text = re.sub(r'"\b', "``", plain(entry)).translate(LATEX)
         return rf"\textbf{{{text}}}" if isinstance(entry, Number) and entry.strong else text
 
     def lines(rows: Sequence[Sequence[Entry]]) -> list[str]:
@@ -121,10 +122,11 @@ def as_latex(table: Table) -> str:
 
     groups = " & ".join(rf"\multicolumn{{{span}}}{{c}}{{{escaped(group)}}}" for group, span in table.spans)
     parts = [
-        r"% Needs \usepackage{booktabs}.",
+        r"% Needs \usepackage{booktabs,graphicx}.",
         r"\begin{table}",
         r"\centering\small",
         rf"\caption{{{escaped(' '.join([f'{table.title}.', *table.notes]))}}}",
+        r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in table.numeric)}}}",
         r"\toprule",
         *([groups + r" \\"] if groups else []),
@@ -133,7 +135,7 @@ def as_latex(table: Table) -> str:
         *lines(table.rows),
         *([r"\midrule", *lines(table.references)] if table.references else []),
         r"\bottomrule",
-        r"\end{tabular}",
+        r"\end{tabular}}",
         r"\end{table}",
     ]
     return "\n".join(parts) + "\n"

@@ -76,7 +76,7 @@ def replies(study: Study) -> Table | None:
         "replies",
         "Faulty vehicles, and replies that did not count",
         ["faulty vehicles", *ABSENCES, "rejected for"],
-        ["Totals of a run, averaged over seeds. Only malformed replies are rejected; a well-formed lie is not."],
+        ["Totals of a run, averaged over seeds. A reply is rejected only if it is non-finite or malformed."],
     )
 
     def counts(cell: Cell) -> list[Number]:

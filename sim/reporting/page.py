@@ -39,7 +39,7 @@ def render(study: Study, target: float | None, burst: tables.Burst) -> dict[str,
     parts = {title: kept for title, each in sections.items() if (kept := [part for part in each if part])}
     settings = ledgers.settings(study)
 
-    files = {}
+    files: dict[str, bytes] = {}
     for part in [*(part for each in parts.values() for part in each), settings]:
         if isinstance(part, Table):
             forms = {"csv": as_csv(part).encode("utf-8-sig"), "tex": as_latex(part).encode()}

@@ -166,7 +166,8 @@ class Study:
         sources: dict[str, Cell] = {}
         for cell in sorted(self.finished, key=lambda cell: -cell.values("data", "train", "rows")[0]):
             sources.setdefault(cell.values("data", split, "fingerprint")[0], cell)
-        varied = len({summary["data"]["train"]["fingerprint"] for summary in self.summaries}) > 1 or len(sources) > 1
+        seen = {(cell.values("data", "train", "fingerprint")[0], cell.config.fleet.gps_error) for cell in self.finished}
+        varied = len(seen) > 1 or len(sources) > 1
         return {
             name + (f" (data of {cell.arm})" if varied else ""): metrics
             for cell in sources.values()

@@ -145,9 +145,9 @@ def differences(study: Study, comparisons: Sequence[Comparison]) -> Table | None
         f"Paired differences on the {study.split} rows, in points",
         ["run", "against", *(["difference", "p"] * len(COMPARED_K)), "seeds"],
         [
-            "Each 95% interval allows for seeds and, by block bootstrap, for the sampling of rows.",
-            f"p is Holm-corrected over the {len(rows)} in its column, and the verdict needs p < 0.05.",
-            "Pairs with one seed or a failed run get no interval.",
+            "Each 95% interval is for its difference alone, and allows for seeds and for the sampling of rows.",
+            f"A verdict needs p < 0.05 after Holm's correction for all {len(comparisons)} differences.",
+            *["Pairs with one seed or a failed run get neither."] * any(c.adjusted_p is None for c in comparisons),
         ],
         ["", "", *(f"top-{k}" for k in COMPARED_K for _ in range(2)), ""],
         [[*row, str(seeds[pair]), " / ".join(dict.fromkeys(c.optimizer for c in pair))] for pair, row in rows.items()],
