@@ -71,7 +71,7 @@ class Trainer:
             replica.set_training(True)
             weights = replica.weights
             for _ in range(recipe.local_epochs):
-                for batch_rows in torch.from_numpy(rng.permutation(rows)).split(recipe.batch_size):
+                for batch_rows in torch.from_numpy(rng.permutation(rows)).to(self.device).split(recipe.batch_size):
                     gradient_of = partial(self._gradient, replica, len(batch_rows), rng)
                     (gradient, mean_loss), *others = self._workers.map(gradient_of, batch_rows.split(self._chunk))
                     for more_gradient, more_loss in others:
@@ -96,7 +96,7 @@ class Trainer:
         """What `rows` add to a batch's mean loss, and to its gradient."""
         with torch_stream(rng) if self._stochastic else nullcontext():
             logits = replica.model(*batch(self._inputs, rows))
-        share = functional.cross_entropy(logits, self._targets[rows], reduction="sum") / batch_size
+        share = functional.cross_entropy(logits, self._targets.index_select(0, rows), reduction="sum") / batch_size
         gradients = torch.autograd.grad(share, replica.parameters, materialize_grads=True)
         return torch.cat([gradient.flatten() for gradient in gradients]), share.item()
 
@@ -105,5 +105,5 @@ class Trainer:
         with self.replicas.holding(self.replicas.initial) as replica, torch_stream(stream(0, "probe")), torch.no_grad():
             before = torch.get_rng_state()
             replica.set_training(True)
-            replica.model(*batch(self._inputs, torch.zeros(2, dtype=torch.int64)))
+            replica.model(*batch(self._inputs, torch.zeros(2, dtype=torch.int64, device=self.device)))
             return not torch.equal(before, torch.get_rng_state())

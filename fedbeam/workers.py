@@ -10,9 +10,12 @@ from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
 from typing import Any, Self, TypeVar
 
+import numpy as np
 import torch
 
 from fedbeam.cores import available_cores
+
+LARGE_BLOCK = 31 * 2**20
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -32,6 +35,8 @@ class Workers:
         # PyTorch's own threads would compete with ours, and make the order of sums depend on their number.
         self._torch_threads = torch.get_num_threads()
         torch.set_num_threads(1)
+        # Once glibc has freed a block this large, it keeps smaller ones instead of faulting them in again every step.
+        np.empty(LARGE_BLOCK, np.uint8)
         return self
 
     def __exit__(self, *_: object) -> None:

@@ -17,8 +17,6 @@ FAN = 5
 """Planes computed together, so that each load feeds five multiply-adds."""
 NOTHING = 0
 """The coefficient that is always zero, and the plane that takes unwanted results."""
-STRETCH = 1024
-"""Cells of a gradient that stay in the first-level cache while every tap visits them."""
 
 
 class Term(NamedTuple):
@@ -31,42 +29,34 @@ class Term(NamedTuple):
 
 
 class Stencil(NamedTuple):
-    """Terms, arranged in groups of `FAN` targets that read the same taps. Groups run in order."""
+    """Terms, arranged in groups of `FAN` targets that read the same taps."""
 
     groups: NDArray[np.int64]
-    """(groups, 4 + FAN): first tap, end tap, first cell, end cell, and the targets."""
+    """(groups, 2 + FAN): first tap, end tap, and the targets."""
     offsets: NDArray[np.int64]
     """(taps,): source + shift."""
     coefficients: NDArray[np.int64]
     """(taps, FAN): which coefficient each target gives each tap."""
 
 
-def arrange(stages: Iterable[tuple[list[Term], range]], tap_multiple: int = 1) -> Stencil:
-    """The stencil that computes each stage's targets over its cells, one stage after another."""
+def arrange(terms: Iterable[Term], tap_multiple: int = 1) -> Stencil:
+    """The stencil of `terms`, with each group's taps padded to a multiple of `tap_multiple`."""
+    weights: dict[int, dict[int, int]] = defaultdict(dict)
+    for term in terms:
+        weights[term.target][term.source + term.shift] = term.coefficient
+    alike = defaultdict(list)
+    for target in weights:
+        alike[frozenset(weights[target])].append(target)
     groups, coefficients = [], []
     offsets: list[int] = []
-    for terms, cells in stages:
-        weights: dict[int, dict[int, int]] = defaultdict(dict)
-        sources = defaultdict(set)
-        for term in terms:
-            weights[term.target][term.source + term.shift] = term.coefficient
-            sources[term.target].add(term.source)
-        alike = defaultdict(list)
-        for target in sorted(weights):
-            alike[frozenset(sources[target])].append(target)
-        for targets in alike.values():
-            for first in range(0, len(targets), FAN):
-                fan = (targets[first : first + FAN] + [NOTHING] * FAN)[:FAN]
-                taps = sorted({tap for target in fan for tap in weights[target]})
-                taps += [NOTHING] * (-len(taps) % tap_multiple)
-                groups.append([len(offsets), len(offsets) + len(taps), cells.start, cells.stop, *fan])
-                offsets += taps
-                coefficients += [[weights[target].get(tap, NOTHING) for target in fan] for tap in taps]
-    return Stencil(
-        np.array(groups, np.int64).reshape(-1, 4 + FAN),
-        np.array(offsets, np.int64),
-        np.array(coefficients, np.int64).reshape(-1, FAN),
-    )
+    for shared, targets in alike.items():
+        taps = sorted(shared) + [NOTHING] * (-len(shared) % tap_multiple)
+        for first in range(0, len(targets), FAN):
+            fan = (targets[first : first + FAN] + [NOTHING] * FAN)[:FAN]
+            groups.append([len(offsets), len(offsets) + len(taps), *fan])
+            offsets += taps
+            coefficients += [[weights[target].get(tap, NOTHING) for target in fan] for tap in taps]
+    return Stencil(*(np.array(table, np.int64) for table in (groups, offsets, coefficients)))
 
 
 @kernel
@@ -80,11 +70,11 @@ def tap_weights(stencil: Stencil, coefficients: NDArray) -> NDArray:
 
 
 @kernel
-def apply(stencil: Stencil, weights: NDArray, buffer: NDArray) -> None:
-    """Overwrite the stencil's targets with their sums."""
+def apply(stencil: Stencil, weights: NDArray, buffer: NDArray, cells: int) -> None:
+    """Overwrite the first `cells` of the stencil's targets, rounded up to whole Vectors, with their sums."""
     groups, offsets = stencil.groups, stencil.offsets
     for group in range(len(groups)):
-        for cell in range(groups[group, 2], groups[group, 3], WIDTH):
+        for cell in range(0, cells, WIDTH):
             a = b = c = d = e = full(0)
             for tap in range(np.uintp(groups[group, 0]), np.uintp(groups[group, 1])):
                 x = load(buffer, offsets[tap] + cell)
@@ -93,15 +83,15 @@ def apply(stencil: Stencil, weights: NDArray, buffer: NDArray) -> None:
                 c += x * weights[tap, 2]
                 d += x * weights[tap, 3]
                 e += x * weights[tap, 4]
-            store(buffer, groups[group, 4] + cell, a)
-            store(buffer, groups[group, 5] + cell, b)
-            store(buffer, groups[group, 6] + cell, c)
-            store(buffer, groups[group, 7] + cell, d)
-            store(buffer, groups[group, 8] + cell, e)
+            store(buffer, groups[group, 2] + cell, a)
+            store(buffer, groups[group, 3] + cell, b)
+            store(buffer, groups[group, 4] + cell, c)
+            store(buffer, groups[group, 5] + cell, d)
+            store(buffer, groups[group, 6] + cell, e)
 
 
 @kernel
-def correlate(stencil: Stencil, buffer: NDArray, sums: NDArray) -> None:
+def correlate(stencil: Stencil, buffer: NDArray, cells: int, sums: NDArray) -> None:
     """Add Σₚ buffer[target + p] · buffer[tap + p] to `sums` (FAN, taps · LANES), leaving lanes unsummed.
 
     Where the targets hold a loss's gradient, these are its gradients for the coefficients. Each register takes one
@@ -109,24 +99,23 @@ def correlate(stencil: Stencil, buffer: NDArray, sums: NDArray) -> None:
     """
     groups, offsets = stencil.groups, stencil.offsets
     for group in range(len(groups)):
-        first_tap, end_tap, first_cell, end_cell, at_a, at_b, at_c, at_d, at_e = groups[group]
-        for start in range(first_cell, end_cell, STRETCH):
-            for tap in range(first_tap, end_tap, REGISTERS):
-                slot = tap * LANES
-                a, b, c = load(sums, (0, slot)), load(sums, (1, slot)), load(sums, (2, slot))
-                d, e = load(sums, (3, slot)), load(sums, (4, slot))
-                for cell in range(start, min(start + STRETCH, end_cell), LANES):
-                    x = load_each(buffer, cell, offsets, tap)
-                    a += x * load_repeated(buffer, at_a + cell)
-                    b += x * load_repeated(buffer, at_b + cell)
-                    c += x * load_repeated(buffer, at_c + cell)
-                    d += x * load_repeated(buffer, at_d + cell)
-                    e += x * load_repeated(buffer, at_e + cell)
-                store(sums, (0, slot), a)
-                store(sums, (1, slot), b)
-                store(sums, (2, slot), c)
-                store(sums, (3, slot), d)
-                store(sums, (4, slot), e)
+        first_tap, end_tap, at_a, at_b, at_c, at_d, at_e = groups[group]
+        for tap in range(first_tap, end_tap, REGISTERS):
+            slot = tap * LANES
+            a, b, c = load(sums, (0, slot)), load(sums, (1, slot)), load(sums, (2, slot))
+            d, e = load(sums, (3, slot)), load(sums, (4, slot))
+            for cell in range(0, cells, LANES):
+                x = load_each(buffer, cell, offsets, tap)
+                a += x * load_repeated(buffer, at_a + cell)
+                b += x * load_repeated(buffer, at_b + cell)
+                c += x * load_repeated(buffer, at_c + cell)
+                d += x * load_repeated(buffer, at_d + cell)
+                e += x * load_repeated(buffer, at_e + cell)
+            store(sums, (0, slot), a)
+            store(sums, (1, slot), b)
+            store(sums, (2, slot), c)
+            store(sums, (3, slot), d)
+            store(sums, (4, slot), e)
 
 
 @kernel

@@ -24,8 +24,8 @@ WIDTH = LANES * REGISTERS
 kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 """Compiles a kernel. It may fuse and reorder sums, but must carry NaN and infinity through as PyTorch does."""
 
-_FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_FLOATS, _INTS = ir.VectorType(_FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)
+FLOAT, _INT = ir.FloatType(), ir.IntType(32)
+_FLOATS, _INTS = ir.VectorType(FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)
 
 
 class Vector(types.Type):
@@ -42,7 +42,7 @@ class _VectorModel(models.PrimitiveModel):
 vector = Vector()
 
 
-def _shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, picks: range | list[int]) -> ir.Value:
+def shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, picks: range | list[int]) -> ir.Value:
     return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(picks)), list(picks)))
 
 
@@ -53,7 +53,7 @@ def _operands(context: Any, builder: ir.IRBuilder, signature: Any, arguments: An
         if kind != vector:
             number = context.cast(builder, value, kind, types.float32)
             first = builder.insert_element(ir.Constant(_FLOATS, None), number, _INT(0))
-            value = _shuffle(builder, first, first, [0] * WIDTH)
+            value = shuffle(builder, first, first, [0] * WIDTH)
         vectors.append(value)
     return vectors
 
@@ -64,7 +64,7 @@ def _pointer(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any
     array = context.make_array(array_type)(context, builder, arguments[0])
     indices = cgutils.unpack_tuple(builder, arguments[1]) if isinstance(index_type, types.BaseTuple) else [arguments[1]]
     element = cgutils.get_item_pointer(context, builder, array_type, array, indices)
-    return builder.bitcast(element, ir.VectorType(_FLOAT, lanes).as_pointer())
+    return builder.bitcast(element, ir.VectorType(FLOAT, lanes).as_pointer())
 
 
 def _define(functions: list[Callable], emit: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> None:
@@ -123,7 +123,7 @@ def load_repeated(typing: Any, array: Any, index: Any) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         register = builder.load(_pointer(context, builder, signature, arguments, LANES), align=4)
-        return _shuffle(builder, register, register, list(range(LANES)) * REGISTERS)
+        return shuffle(builder, register, register, list(range(LANES)) * REGISTERS)
 
     return vector(array, index), emit
 
@@ -142,7 +142,7 @@ def load_each(typing: Any, array: Any, index: Any, offsets: Any, first: Any) -> 
             parts.append(builder.load(pointer, align=4))
         while len(parts) > 1:
             pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [_shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
+            parts = [shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
         return parts[0]
 
     return vector(array, types.intp, offsets, types.intp), emit
@@ -155,7 +155,7 @@ def total(typing: Any, values: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         sums = arguments[0]
         while half := sums.type.count // 2:
-            low, high = (_shuffle(builder, sums, sums, range(start, start + half)) for start in (0, half))
+            low, high = (shuffle(builder, sums, sums, range(start, start + half)) for start in (0, half))
             sums = builder.fadd(low, high)
         return builder.extract_element(sums, _INT(0))
 

@@ -22,7 +22,7 @@ def inputs_for(model: nn.Module, samples: Samples) -> tuple[Tensor, ...]:
 
 
 def batch(inputs: tuple[Tensor, ...], rows: Tensor | slice) -> list[Tensor]:
-    return [tensor[rows].float() for tensor in inputs]
+    return [(tensor[rows] if isinstance(rows, slice) else tensor.index_select(0, rows)).float() for tensor in inputs]
 
 
 def paper_inputs(samples: Samples) -> tuple[NDArray, ...]:

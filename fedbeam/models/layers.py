@@ -10,7 +10,7 @@ from torch.nn import functional
 
 from fedbeam.kernels.attention import non_local
 from fedbeam.kernels.conv import conv2d
-from fedbeam.kernels.conv_plan import Pair, same_padding
+from fedbeam.kernels.conv_plan import Pair, fits, same_padding
 
 
 class Tuned(nn.Module):
@@ -46,13 +46,17 @@ class Conv(Tuned):
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, channels, H, W) → (B, filters, ⌈H/stride⌉, ⌈W/stride⌉)"""
-        if self.takes_kernel(x) and max(self.stride) <= 2:
+        if self.takes_kernel(x) and fits(x.shape[3], self.stride) and not self._on_the_kink():
             return conv2d(x, self.weight, self.bias, self.stride, self.relu)
         (top, bottom), (left, right) = (same_padding(x.shape[2 + i], self.size, self.stride[i]) for i in (0, 1))
         if (top, left) != (bottom, right):
             x = functional.pad(x, (0, right - left, 0, bottom - top))
         y = functional.conv2d(x, self.weight, self.bias, self.stride, (top, left))
         return y.relu() if self.relu else y
+
+    def _on_the_kink(self) -> bool:
+        """A zero bias puts empty street exactly on ReLU's kink, where Winograd's rounding would decide the gradient."""
+        return self.relu and torch.is_grad_enabled() and 0 in self.bias.tolist()
 
     def extra_repr(self) -> str:
         filters, channels, *_ = self.weight.shape
