@@ -2,13 +2,15 @@
 
 import logging
 import os
+import re
 import signal
 import site
 import socket
+import subprocess
 import threading
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 from unittest import mock
@@ -26,6 +28,7 @@ RETRIES = 5
 PATIENCE = 60
 """Seconds for which a cluster may have no cores, as when its only worker node is being replaced."""
 PACKAGES = ("fedbeam", "strategies", "sim")
+AGENT = r"^ray::\w+Agent|/agent\.py|/agent/main\.py"
 SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps every socket on loopback.
@@ -40,16 +43,16 @@ def connected(configs: Sequence[Config]) -> Iterator[None]:
         yield
         return
     run, on_terminate = configs[0].run, signal.getsignal(signal.SIGTERM)
-    try:
+    with ExitStack() as stack:
+        stack.callback(ray.shutdown)
         if run.ray_address:
             _join(run.ray_address, _code_for(configs))
         else:
             _start(run.workers or available_cores())
+            stack.enter_context(_agents_die_with_us())
         if threading.current_thread() is threading.main_thread():
             signal.signal(signal.SIGTERM, on_terminate)  # Ray has put its own handler there.
         yield
-    finally:
-        ray.shutdown()
 
 
 def cores() -> int:
@@ -86,6 +89,21 @@ def _start(count: int) -> None:
         mock.patch("ray._private.node.Node.start_api_server"),
     ):
         ray.init("local", num_cpus=count, include_dashboard=False, logging_level=logging.ERROR)
+
+
+@contextmanager
+def _agents_die_with_us() -> Iterator[None]:
+    """After kill -9, Ray's two agents would outlive the rest. A shell kills them if its input ends without a line."""
+    import psutil  # Ray carries its own copy.
+
+    raylet = psutil.Process(ray._private.worker._global_node.all_processes["raylet"][0].process.pid)
+    agents = [str(child.pid) for child in raylet.children() if re.search(AGENT, " ".join(child.cmdline()))]
+    command = ["sh", "-c", 'read line || kill -9 "$@"', "sh", *agents]
+    watchdog = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)
+    try:
+        yield
+    finally:
+        watchdog.communicate(b"\n")
 
 
 def _join(address: str, code: list[str]) -> None:
