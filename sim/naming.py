@@ -18,6 +18,7 @@ CAUSES = (
 )
 """Other settings' defaults follow from these, so these come first in a name and the others are then not needed."""
 
+PATHS = ("data.source", "data.test", "model.init")
 WORDS = {"data.source": "data", "model.name": "model"}
 
 
@@ -65,11 +66,11 @@ def word(key: str) -> str:
 
 
 def _phrase(key: str, value: Any, *, short: bool) -> str:
-    if key in (LABEL, STRATEGY):
-        return value
     if value is None:
         return {"data.train_rows": "all rows", "fleet.faulty": "clean"}.get(key, f"no {word(key)}")
-    if short and key in ("data.source", "data.test", "model.init"):
+    if key in (LABEL, STRATEGY, "strategy.pruning"):
+        return value
+    if short and key in PATHS:
         value = Path(value).name
     return f"{word(key)} {value:g}" if short and isinstance(value, float) else f"{word(key)} {value}"
 

@@ -32,9 +32,9 @@ def _leader(study: Study) -> str:
     several = len(study.partitions) > 1 and best.partition == hardest
     where = f"Under {hardest}, where accuracy is lowest, " if several else ""
     if len({cell.arm for cell in contenders}) == 1:
-        return f"{where}{best.arm} {scores}."
+        return f"{where}{_quoted(best.arm)} {scores}."
     kind = "federated " * (len(contenders) < len(study.finished))
-    return f"{where}{best.arm} has the highest {kind}mean: it {scores}."
+    return f"{where}{_quoted(best.arm)} has the highest {kind}top-1: it {scores}."
 
 
 def _evidence(study: Study, comparisons: Sequence[Comparison]) -> str:
@@ -46,11 +46,16 @@ def _evidence(study: Study, comparisons: Sequence[Comparison]) -> str:
     if not conclusive:
         return f"All {len(comparisons)} paired differences are inconclusive."
     largest = max(conclusive, key=lambda each: (not each.cell.is_reference, abs(each.difference.mean)))
+    ours, theirs = (_quoted(study.name(cell)) for cell in (largest.cell, largest.control))
     return (
         f"Of {len(comparisons)} paired differences, {len(conclusive)} {'are' if len(conclusive) > 1 else 'is'} "
-        f"conclusive: {study.name(largest.cell)} is {abs(largest.difference.mean):.1f} points {largest.verdict} than "
-        f"{study.name(largest.control)} in top-{largest.k}{', for one' * (len(conclusive) > 1)}."
+        f"conclusive: {ours} is {abs(largest.difference.mean):.1f} points {largest.verdict} than {theirs}"
+        f" in top-{largest.k}{', for one' * (len(conclusive) > 1)}."
     )
+
+
+def _quoted(name: str) -> str:
+    return f"“{name}”" if " " in name else name
 
 
 def _without_learning(study: Study) -> str:

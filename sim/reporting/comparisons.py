@@ -52,7 +52,7 @@ def _pairs(study: Study) -> list[tuple[Cell, Cell]]:
     its partitions against the first.
     """
     if len(study.arms) == 1:
-        return [(cell, study.cells[0]) for cell in study.cells[1:]]
+        return [(cell, study.finished[0]) for cell in study.finished[1:]]
     settings = {cell: naming.decisive(cell.config) for cell in study.cells}
 
     def distance(one: Cell, other: Cell) -> int:
@@ -62,7 +62,7 @@ def _pairs(study: Study) -> list[tuple[Cell, Cell]]:
         return cell.config.run.label or cell.config.strategy.name
 
     pairs = []
-    for cells in map(study.under, study.partitions):
+    for cells in filter(None, map(study.under, study.partitions)):
         first = next((cell for cell in cells if cell.config.strategy.name == "fedavg"), cells[0])
         controls = [cell for cell in cells if family(cell) == family(first)]
         pairs += [

@@ -97,7 +97,8 @@ class Curves:
         series: dict[str, list[Cell]] = {}
         for cell, name in zip(cells, names, strict=True):
             series.setdefault(name + self.study.name(cell).removeprefix(cell.arm), []).append(cell)
-        return {name: sorted(members, key=cells.__getitem__) for name, members in series.items()}
+        lines_first = sorted(series, key=lambda name: len(series[name]) == 1)  # So their colours agree across figures.
+        return {name: sorted(series[name], key=cells.__getitem__) for name in lines_first}
 
     def _against(
         self, words: str, x: dict[Cell, float], series: dict[str, list[Cell]], *, logarithmic: bool = False

@@ -124,7 +124,7 @@ def as_latex(table: Table) -> str:
     parts = [
         r"% Needs \usepackage{booktabs,graphicx}.",
         r"\begin{table}",
-        r"\centering\small",
+        r"\centering\small\setlength{\belowcaptionskip}{6pt}",
         rf"\caption{{{escaped(' '.join([f'{table.title}.', *table.notes]))}}}",
         r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
         rf"\begin{{tabular}}{{{''.join('r' if numeric else 'l' for numeric in table.numeric)}}}",

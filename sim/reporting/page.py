@@ -15,7 +15,7 @@ from sim.reporting.comparisons import compare
 from sim.reporting.curves import Curves
 from sim.reporting.formats import Number, Table, as_csv, as_latex
 from sim.reporting.shelf import FILES_FOLDER, PAGE_FILE
-from sim.reporting.study import Study
+from sim.reporting.study import Study, data_caveats
 
 Part = Table | Picture | None
 
@@ -59,7 +59,7 @@ def render(study: Study, target: float | None, burst: tables.Burst) -> dict[str,
         title=study.title or _title(study),
         answer=answer(study, comparisons),
         facts=_facts(study),
-        caveats=study.caveats,
+        caveats=data_caveats(study.summaries, in_full=True),
         sections=parts,
         settings=settings,
         folder=FILES_FOLDER,

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import compress
 from statistics import fmean
 from typing import Any
 
@@ -11,7 +12,7 @@ from fedbeam.errors import InputError
 from sim import naming
 from sim.config import REFERENCES, Config
 from sim.defaults import Settings
-from sim.display import data_notes, optimizer_words
+from sim.display import data_notes, optimizer_words, rows_words
 from sim.folder import RunFolder
 
 PREFIXES = {"test": "", "validation": "val_"}
@@ -111,7 +112,7 @@ class Study:
         """The rows that the report leads with. Settings are chosen on validation rows, so those come first."""
 
     def under(self, partition: str) -> list[Cell]:
-        return [cell for cell in self.cells if cell.partition in (partition, None)]
+        return [cell for cell in self.finished if cell.partition in (partition, None)]
 
     def name(self, cell: Cell) -> str:
         return f"{cell.arm}, {cell.partition}" if cell.partition and len(self.partitions) > 1 else cell.arm
@@ -162,26 +163,43 @@ class Study:
         return ("direct ray clear (estimated)", "blocked (estimated)") if estimated else ("LOS", "NLOS")
 
     def baselines(self, split: str) -> dict[str, dict[str, float | None]]:
-        """The metrics of the ways to rank beams without a network, once for each set of rows."""
+        """The metrics of the ways to rank beams without a network, once for each set of held-out rows.
+
+        Where the runs differ in their training rows or GPS error, the names say whose the baselines had.
+        """
+
+        def conditions(cell: Cell) -> tuple[str, str, str]:
+            train, held_out = (cell.values("data", name)[0] for name in ("train", split))
+            gps_error = cell.config.fleet.gps_error
+            return f" from {train['rows']:,} rows", f" on {rows_words(held_out)}", f" with GPS error {gps_error:g} m"
+
+        varies = [len(set(words)) > 1 for words in zip(*map(conditions, self.finished), strict=True)]
         sources: dict[str, Cell] = {}
         for cell in sorted(self.finished, key=lambda cell: -cell.values("data", "train", "rows")[0]):
             sources.setdefault(cell.values("data", split, "fingerprint")[0], cell)
-        seen = {(cell.values("data", "train", "fingerprint")[0], cell.config.fleet.gps_error) for cell in self.finished}
-        varied = len(seen) > 1 or len(sources) > 1
         return {
-            name + (f" (data of {cell.arm})" if varied else ""): metrics
+            name + "".join(compress(conditions(cell), varies)): metrics
             for cell in sources.values()
             for name, metrics in cell.values(split, "references")[0].items()
         }
 
 
-def data_caveats(summaries: Iterable[Mapping[str, Any]]) -> list[str]:
-    """What every table and figure must say of its data."""
-    each = [_synthetic_note(summary["data"]) + data_notes(summary["data"]) for summary in summaries]
+def data_caveats(summaries: Iterable[Mapping[str, Any]], *, in_full: bool = False) -> list[str]:
+    """What every table must say of its data. The top of the page says it `in_full`."""
+    lacks = data_notes if in_full else _brief_notes
+    each = [_synthetic_note(summary["data"]) + lacks(summary["data"]) for summary in summaries]
     return [
         note if all(note in notes for notes in each) else f"In some runs: {note[0].lower()}{note[1:]}"
         for note in dict.fromkeys(note for notes in each for note in notes)
     ]
+
+
+def _brief_notes(data: Mapping[str, Mapping[str, Any]]) -> list[str]:
+    estimated, gainless = (
+        any("los" in rows["estimated"] for rows in data.values()),
+        "gains" not in data["test"]["fields"],
+    )
+    return ["Line of sight is estimated."] * estimated + ["Without gains, throughput is unavailable."] * gainless
 
 
 def _synthetic_note(data: Mapping[str, Mapping[str, Any]]) -> list[str]:

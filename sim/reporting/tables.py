@@ -116,7 +116,7 @@ def main_table(study: Study) -> str:
 def _score(cell: Cell | None, split: str, metric: str) -> Number:
     if cell is None:
         return Number()
-    notes = [cell.losses] * (metric == "top1" or not cell.runs)
+    notes = [cell.losses] * (metric == "top1")
     if alone := cell.values(split, "alone", metric):
         notes.append(f"{100 * np.min(alone):.0f}–{100 * np.max(alone):.0f}")
     return replace(over_seeds(cell.scores(split, metric)), note="; ".join(filter(None, notes)))

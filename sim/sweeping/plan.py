@@ -18,11 +18,10 @@ from sim import defaults
 from sim.config import FIELDS, WHERE_IT_RUNS, Config
 from sim.dataset import as_source
 from sim.defaults import Settings
-from sim.naming import LABEL, SEED, identity
+from sim.naming import LABEL, PATHS, SEED, identity
 from sim.settings import OPTIONS, choices, configure, flatten, read_document, typed
 
 MAX_RUNS = 10_000
-PATHS = ("data.source", "data.test", "model.init")
 
 Axes = dict[str, list[Any]]
 """Each key's values."""

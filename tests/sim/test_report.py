@@ -152,7 +152,7 @@ def test_several_folders_pair_only_what_shares_rows_and_count_a_run_once(compare
     study = read_study([compared.path, compared.runs[0].path, single.path])
     assert len(study.members) == len(compared.runs) + 1
     assert LABEL in study.arms and LABEL not in {each.cell.arm for each in compare(study)}
-    assert "In some runs: the test rows have no gains, so throughput is unavailable." in study.caveats
+    assert "In some runs: without gains, throughput is unavailable." in study.caveats
 
 
 def test_the_same_settings_on_changed_data_are_not_pooled(single, tmp_path):
