@@ -21,7 +21,7 @@ PRUNING = {
 SERVER_OPTIMIZER_OF = {"fedavgm": "momentum", "fedadam": "adam", "fedyogi": "yogi"}
 PATH_MODELS: list[tuple[Settings, Settings]] = [
     ({}, {"run.rounds": 30, "client.batch_size": 32, "client.curriculum": "off"}),
-    ({"client.optimizer": "adam"}, {"client.lr": 0.02, "client.weight_decay": 0.1}),
+    ({"client.optimizer": "adam"}, {"client.lr": 0.03, "client.weight_decay": 0.2}),
     ({"client.optimizer": "adam", "strategy.name": "central"}, {"client.lr": 0.005, "client.weight_decay": 0.4}),
 ]
 

@@ -13,14 +13,15 @@ from fedbeam.models.features import FEATURES, path_inputs
 from fedbeam.site import Site
 
 WIDTH, FREE_WIDTH = 48, 24
-FLOOR = 1e-12
+FLOOR = 1e-20
 
 
 class HybridNet(nn.Module):
-    """A mixture over candidate paths k: score(t, r) = log Σₖ wₖ·Tₖ(t)·Rₖ(r) + u(t) + v(r).
+    """A mixture over candidate paths k: score(t, r) = log(Σₖ wₖ·Tₖ(t)·Rₖ(r) + u(t)·v(r)).
 
     One network, shared by all paths, gives each its weight w and the widths of its lobes T and R. A second gives the
-    free terms u and v from the direct path's features, for what the candidates miss.
+    free terms u and v from the direct path's features, for what the candidates miss. They can only add to a beam,
+    so a client that never sees a beam win cannot learn to veto it.
     """
 
     hidden_layers = (("paths.0", "paths.2"), ("paths.2", "paths.4"), ("free.0", "free.2"))
@@ -32,7 +33,8 @@ class HybridNet(nn.Module):
             nn.Linear(FEATURES, WIDTH), nn.ReLU(), nn.Linear(WIDTH, WIDTH), nn.ReLU(), nn.Linear(WIDTH, 5)
         )
         self.free = nn.Sequential(nn.Linear(FEATURES, FREE_WIDTH), nn.ReLU(), nn.Linear(FREE_WIDTH, sum(self.elements)))
-        with torch.no_grad():  # Lobes start narrow, and a little steeper than the arrays' own.
+        with torch.no_grad():  # Lobes start narrow and a little steeper than the arrays' own; the free terms, faint.
+            self.free.get_parameter("2.bias").sub_(3.5)
             self.paths.get_parameter("4.bias").copy_(torch.tensor([0, -2, 1.5, -2, 1.5]))
 
     def inputs(self, samples: Samples) -> tuple[NDArray, ...]:
@@ -45,9 +47,9 @@ class HybridNet(nn.Module):
         tx_blur, tx_power, rx_blur, rx_power = functional.softplus(shape).split(1, dim=2)
         tx = lobe(pointing[..., :1], self.elements[0], tx_blur, tx_power)
         rx = lobe(pointing[..., 1:], self.elements[1], rx_blur, rx_power)
-        free_tx, free_rx = self.free(features[:, 0]).split(self.elements, dim=1)
-        mixture = torch.bmm(tx.transpose(1, 2), rx * weight)
-        return ((mixture + FLOOR).log() + free_tx.unsqueeze(2) + free_rx.unsqueeze(1)).flatten(1)
+        free_tx, free_rx = functional.softplus(self.free(features[:, :1])).split(self.elements, dim=2)
+        tx, rx = torch.cat([tx, free_tx], dim=1), torch.cat([rx * weight, free_rx], dim=1)
+        return (torch.bmm(tx.transpose(1, 2), rx).flatten(1) + FLOOR).log()
 
 
 class PositionNet(HybridNet):
