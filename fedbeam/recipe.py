@@ -1,6 +1,5 @@
 """How a vehicle trains: the `[client]` section of a configuration."""
 
-import math
 from typing import Literal
 
 from pydantic import Field
@@ -14,9 +13,8 @@ class Recipe(Description):
     optimizer: Literal["adam", "sgd"] = Field(default="adam", description="the vehicles' optimiser")
     keep_state: bool = Field(default=True, description="whether a vehicle keeps Adam's moments from round to round")
     lr: float = Field(default=0.008, gt=0, description="the vehicles' learning rate, at its peak")
-    schedule: Literal["cosine", "constant"] = Field(
-        default="cosine", description="how the learning rate follows the round"
-    )
+    anneal: float = Field(default=0.3, ge=0, le=1, description="the last share of the rounds, over which lr falls to 0")
+    epsilon: float = Field(default=0.003, gt=0, description="Adam's ε; a large one spares beams that a vehicle never sees")
     weight_decay: float = Field(default=0.0, ge=0, description="each step shrinks weights, not biases, by lr × this")
     clip_norm: float = Field(default=0.0, ge=0, description="the largest norm of a batch's gradient; 0 for no limit")
     batch_size: int = Field(default=16, gt=0, description="samples a step")
@@ -28,6 +26,5 @@ class Recipe(Description):
     curriculum: Curriculum = Field(default="on", description="LOS rows first, all rows throughout, or NLOS rows first")
 
     def learning_rate(self, round_number: int, rounds: int) -> float:
-        if self.schedule == "constant":
-            return self.lr
-        return self.lr * (1 + math.cos(math.pi * (round_number - 1) / rounds)) / 2
+        rounds_left = rounds - round_number + 1
+        return self.lr * min(1, rounds_left / max(1, self.anneal * rounds))

@@ -94,10 +94,8 @@ def _read_keras(path: Path) -> SavedModel:
 def _read_safetensors(path: Path) -> SavedModel:
     try:
         with safe_open(path, "pt") as file:
-            card, weights = (
-                (file.metadata() or {}).get("fedbeam"),
-                {name: file.get_tensor(name) for name in file.keys()},
-            )
+            card, names = (file.metadata() or {}).get("fedbeam"), file.keys()
+            weights = {name: file.get_tensor(name) for name in names}
     except (SafetensorError, OSError) as error:
         raise InputError(f"{path} is damaged, or is not a .safetensors file ({error})") from error
     if card is None:
