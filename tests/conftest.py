@@ -4,6 +4,10 @@ from pathlib import Path
 import hypothesis
 import pytest
 
+from fedbeam import twin
+from fedbeam.data import store
+from fedbeam.data.samples import Splits
+
 hypothesis.settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=30, database=None)
 hypothesis.settings.load_profile("seeded")
 
@@ -22,3 +26,17 @@ def real_data():
     if not SHARED_DATA.is_dir():
         pytest.skip("the real Raymobtime files are not in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session")
+def street():
+    """A small synthetic data set with every field: 240 training rows and 80 test rows."""
+    scenario = twin.load_scenario("s008")
+    return Splits(twin.generate(scenario, 240, seed=1), twin.generate(scenario, 80, seed=2))
+
+
+@pytest.fixture(scope="session")
+def street_file(street, tmp_path_factory):
+    path = tmp_path_factory.mktemp("street") / "street.h5"
+    store.write(path, street)
+    return path

@@ -1,0 +1,41 @@
+import threading
+
+import pytest
+import torch
+
+from fedbeam import cores
+from fedbeam.workers import Workers
+
+
+def test_one_worker_is_the_calling_thread():
+    with Workers(1) as workers:
+        assert set(workers.map(lambda _: threading.current_thread(), range(5))) == {threading.current_thread()}
+
+
+def test_all_workers_run_at_once():
+    meeting = threading.Barrier(3, timeout=20)
+    with Workers(3) as workers:
+        assert sorted(workers.map(lambda _: meeting.wait(), range(3))) == [0, 1, 2]
+
+
+def test_nested_maps_keep_their_order():
+    with Workers(4) as workers:
+        table = workers.map(lambda row: workers.map(lambda column: row * column, range(30)), range(30))
+    assert table == [[row * column for column in range(30)] for row in range(30)]
+
+
+def test_an_error_reaches_the_caller_and_leaves_the_workers_usable():
+    threads = torch.get_num_threads()
+    with Workers(3) as workers:
+        with pytest.raises(ZeroDivisionError):
+            workers.map(lambda number: 1 / number, [1, 2, 0, 3])
+        assert workers.map(abs, [-1, -2]) == [1, 2]
+    assert torch.get_num_threads() == threads
+
+
+@pytest.mark.parametrize(("limit", "expected"), [("150000 100000", 2), ("max 100000", 8)])
+def test_a_containers_quota_limits_the_cores(limit, expected, tmp_path, monkeypatch):
+    (tmp_path / "cpu.max").write_text(limit)
+    monkeypatch.setattr(cores, "CGROUP", tmp_path)
+    monkeypatch.setattr(cores.os, "sched_getaffinity", lambda _: range(8), raising=False)
+    assert cores.available_cores() == expected
