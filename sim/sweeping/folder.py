@@ -75,7 +75,7 @@ def read_manifest(path: Path) -> Manifest:
         return Manifest.model_validate_json((path / MANIFEST_FILE).read_bytes())
     except ValidationError as error:
         raise InputError(
-            f"{path / MANIFEST_FILE} is damaged, or comes from a newer fedbeam: {explain(error)[:200]}"
+            f"{path / MANIFEST_FILE} is damaged, or comes from another version of fedbeam: {explain(error)[:200]}"
         ) from error
 
 
