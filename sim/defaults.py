@@ -19,10 +19,15 @@ PRUNING = {
     "strategy.prune_steps": 10,
 }
 SERVER_OPTIMIZER_OF = {"fedavgm": "momentum", "fedadam": "adam", "fedyogi": "yogi"}
+ADAM: Settings = {"client.optimizer": "adam"}
+CENTRAL: Settings = {"strategy.name": "central"}
+FROM_SCRATCH: Settings = {"model.init": None}
 PATH_MODELS: list[tuple[Settings, Settings]] = [
     ({}, {"run.rounds": 30, "client.batch_size": 32, "client.curriculum": "off"}),
-    ({"client.optimizer": "adam"}, {"client.lr": 0.03, "client.weight_decay": 0.2}),
-    ({"client.optimizer": "adam", "strategy.name": "central"}, {"client.lr": 0.005, "client.weight_decay": 0.4}),
+    (ADAM, {"client.lr": 0.006, "client.weight_decay": 0.2}),
+    (ADAM | FROM_SCRATCH, {"client.lr": 0.03}),
+    (ADAM | CENTRAL, {"client.lr": 0.001, "client.weight_decay": 0.4, "run.rounds": 15}),
+    (ADAM | CENTRAL | FROM_SCRATCH, {"client.lr": 0.005}),
 ]
 
 TUNED: list[tuple[Settings, Settings]] = [
