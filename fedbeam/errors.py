@@ -1,5 +1,7 @@
 """The two ways in which fedbeam fails on purpose. Commands print the message, with no traceback."""
 
+from importlib.util import find_spec
+
 from pydantic import ValidationError
 
 
@@ -9,6 +11,11 @@ class InputError(ValueError):
 
 class RunError(RuntimeError):
     """Work that began on good input could not finish. Commands exit 1."""
+
+
+def require_extra(extra: str, purpose: str, *modules: str) -> None:
+    if not all(map(find_spec, modules)):
+        raise InputError(f'{purpose} needs the {extra} extra: in fedbeam\'s folder, run pip install ".[{extra}]"')
 
 
 def explain(error: ValidationError) -> str:

@@ -19,6 +19,7 @@ PARTIAL_SUFFIX = ".partial"
 def replacing(path: Path) -> Iterator[Path]:
     """Yield a scratch path that becomes `path`, in one step, if the block succeeds."""
     scratch = path.with_name(f".{path.name}.{uuid.uuid4().hex}{PARTIAL_SUFFIX}")
+    path.parent.mkdir(parents=True, exist_ok=True)
     try:
         yield scratch
         with scratch.open("rb+") as written:
@@ -31,6 +32,14 @@ def replacing(path: Path) -> Iterator[Path]:
 def write_whole(path: Path, content: str | bytes) -> None:
     with replacing(path) as scratch:
         scratch.write_bytes(content.encode() if isinstance(content, str) else content)
+
+
+def require_new(path: str | Path) -> Path:
+    """A name for a user's output. fedbeam never overwrites."""
+    path = Path(path).expanduser()
+    if os.path.lexists(path):
+        raise InputError(f"{path} already exists; choose another name")
+    return path
 
 
 def read_toml(path: Path) -> dict[str, Any]:

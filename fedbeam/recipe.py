@@ -14,7 +14,9 @@ class Recipe(Description):
     keep_state: bool = Field(default=True, description="whether a vehicle keeps Adam's moments from round to round")
     lr: float = Field(default=0.008, gt=0, description="the vehicles' learning rate, at its peak")
     anneal: float = Field(default=0.3, ge=0, le=1, description="the last share of the rounds, over which lr falls to 0")
-    epsilon: float = Field(default=0.003, gt=0, description="Adam's ε; a large one spares beams that a vehicle never sees")
+    epsilon: float = Field(
+        default=0.003, gt=0, description="Adam's ε; a large one spares beams that a vehicle never sees"
+    )
     weight_decay: float = Field(default=0.0, ge=0, description="each step shrinks weights, not biases, by lr × this")
     clip_norm: float = Field(default=0.0, ge=0, description="the largest norm of a batch's gradient; 0 for no limit")
     batch_size: int = Field(default=16, gt=0, description="samples a step")

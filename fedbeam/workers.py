@@ -4,10 +4,13 @@ The kernels release the GIL, so threads scale; and unlike processes they share t
 notebooks and in scripts with no `__main__` guard.
 """
 
+import signal
 import threading
 from collections import deque
 from collections.abc import Callable, Iterable
 from concurrent.futures import Future, ThreadPoolExecutor, wait
+from contextlib import ExitStack
+from functools import partial
 from typing import Any, Self, TypeVar
 
 import numpy as np
@@ -27,21 +30,28 @@ class Workers:
     def __init__(self, count: int | None = None) -> None:
         self.count = count or available_cores()
         self._spare_cores = threading.Semaphore(self.count - 1)
-        self._interrupted = False
+        self._interruption: type[KeyboardInterrupt] | None = None
+        self._undo = ExitStack()
         # A thread that waits lends its core, so nested calls need more threads than there are cores.
         self._threads = ThreadPoolExecutor(4 * self.count, "fedbeam", torch.set_num_threads, (1,))
 
     def __enter__(self) -> Self:
         # PyTorch's own threads would compete with ours, and make the order of sums depend on their number.
-        self._torch_threads = torch.get_num_threads()
+        self._undo.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
         # Once glibc has freed a block this large, it keeps smaller ones instead of faulting them in again every step.
         np.empty(LARGE_BLOCK, np.uint8)
+        for number in (signal.SIGINT, signal.SIGTERM):
+            if threading.current_thread() is threading.main_thread() and callable(handler := signal.getsignal(number)):
+                self._undo.callback(signal.signal, number, handler)
+                signal.signal(number, partial(self._notice, handler))
+        self._undo.callback(self._threads.shutdown)
         return self
 
-    def __exit__(self, *_: object) -> None:
-        self._threads.shutdown()
-        torch.set_num_threads(self._torch_threads)
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        self._undo.close()
+        if not isinstance(error, KeyboardInterrupt):
+            self._stop_if_interrupted()
 
     def map(self, function: Callable[[Item], Result], items: Iterable[Item]) -> list[Result]:
         """[function(item) for item in items], in the calling thread and on whichever cores are or become spare."""
@@ -53,19 +63,17 @@ class Workers:
     def _work(self, function: Callable, waiting: deque, results: list) -> None:
         helpers: list[Future] = []
         try:
-            while task := _next(waiting):
-                if self._interrupted:
-                    raise KeyboardInterrupt
+            while not self._interruption and (task := _next(waiting)):
                 if waiting and self._spare_cores.acquire(blocking=False):
                     helpers.append(self._threads.submit(self._help, function, waiting, results))
                 results[task[0]] = function(task[1])
-        except KeyboardInterrupt:
-            self._interrupted = True  # Only the main thread gets the signal.
-            raise
         finally:
             waiting.clear()
             if helpers:
-                self._wait_for(helpers)
+                self._spare_cores.release()
+                wait(helpers)
+                self._spare_cores.acquire()
+            self._stop_if_interrupted()
         for helper in helpers:
             helper.result()
 
@@ -75,14 +83,17 @@ class Workers:
         finally:
             self._spare_cores.release()
 
-    def _wait_for(self, helpers: list[Future]) -> None:
-        self._spare_cores.release()
+    def _notice(self, handler: Callable, *signal_and_frame: object) -> None:
+        """Remember Ctrl-C. Only the main thread gets it, and inside a kernel Numba turns it into another error."""
         try:
-            wait(helpers)
-            self._spare_cores.acquire()
-        except KeyboardInterrupt:
-            self._interrupted = True
+            handler(*signal_and_frame)
+        except KeyboardInterrupt as interruption:
+            self._interruption = type(interruption)
             raise
+
+    def _stop_if_interrupted(self) -> None:
+        if self._interruption:
+            raise self._interruption from None
 
 
 def _next(waiting: deque) -> Any:

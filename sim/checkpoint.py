@@ -87,7 +87,6 @@ class Checkpoint:
         return self._folder / f"{side}-{round_number}.safetensors"
 
     def _write(self, side: str, round_number: int, arrays: dict[str, NDArray]) -> None:
-        self._folder.mkdir(exist_ok=True)
         try:
             with replacing(self._path(side, round_number)) as scratch:
                 save_file({name: np.require(array, requirements="C") for name, array in arrays.items()}, scratch)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from fedbeam.errors import InputError
+from fedbeam.files import require_new
 from sim.cli import execute
 
 DEALT_BY = "one vehicle's rows under the partition "
@@ -15,12 +16,12 @@ DEALT_BY = "one vehicle's rows under the partition "
 
 def inspect(source: str | Path, picture: str | Path | None = None, **reading: Any) -> None:
     """Check a source, print what it holds and lacks, and draw a few scenes."""
-    from fedbeam.data import sources, store
+    from fedbeam.data import sources
     from fedbeam.files import cache_folder
     from sim import inspection
 
     if picture:
-        store.require_new(Path(picture))
+        require_new(picture)
     for files in sources.find(source):  # first, because it helps to explain a refusal
         print(inspection.describe_files(files), flush=True)
     splits = sources.load(source, **reading)
@@ -35,7 +36,7 @@ def convert(source: str | Path, out: str | Path, **reading: Any) -> None:
     """Write a source as one HDF5 file."""
     from fedbeam.data import sources, store
 
-    store.require_new(Path(out))
+    require_new(out)
     splits = sources.load(source, **reading)
     store.write(out, splits)
     counts = " and ".join(f"{len(samples):,}" for samples in splits.named().values())
@@ -47,7 +48,7 @@ def generate(scenario: str | Path, out: str | Path, rows: int | None = None, see
     from fedbeam import twin
     from fedbeam.data import store
 
-    store.require_new(Path(out))
+    require_new(out)
     samples = twin.generate(twin.load_scenario(str(scenario)), rows, seed)
     store.write(out, samples)
     print(f"Wrote {len(samples):,} synthetic rows to {out}")

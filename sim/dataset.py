@@ -73,6 +73,5 @@ def as_source(data: Any) -> Any:
     identity = repr([describe(samples) for samples in splits.named().values()])
     path = cache_folder() / "arrays" / f"{hashlib.sha256(identity.encode()).hexdigest()[:20]}.h5"
     if not path.exists():
-        path.parent.mkdir(exist_ok=True)
         store.write(path, splits)
     return str(path)

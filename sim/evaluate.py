@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from fedbeam.errors import InputError
-from fedbeam.files import write_whole
+from fedbeam.files import require_new, write_whole
 from sim import cli
 from sim.config import FIELDS
 from sim.settings import choices, typed
@@ -42,9 +42,7 @@ def evaluate(
     from fedbeam.data import sources
     from sim.dataset import as_source, describe, rows_to_score
 
-    snr_db, target = typed("run.snr_db", snr_db), None if predictions is None else Path(predictions).expanduser()
-    if target and (target.exists() or not target.parent.is_dir()):
-        raise InputError(f"--predictions needs a new file in a folder that exists, which {target} is not")
+    snr_db, target = typed("run.snr_db", snr_db), None if predictions is None else require_new(predictions)
     labels = None if labels is None else Path(labels)
     samples = rows_to_score(sources.load(as_source(data), beam_order=beam_order, gain_scale=gain_scale, labels=labels))
     if samples.best_beam is None and target is None:

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
 FORMAT_VERSION = 1
 METRICS_FILE, SUMMARY_FILE, DETAILS_FILE, FAILURE_FILE = "metrics.csv", "summary.json", "details.npz", "failure.txt"
 LOCK_FILE = ".lock"
+PREFIXES = {"test": "", "validation": "val_"}
+"""What each split's columns in metrics.csv begin with."""
 
 
 def new_folder(name: str) -> Path:
@@ -116,7 +118,7 @@ class RunFolder:
         import pandas as pd
 
         with self._reading(METRICS_FILE) as path:
-            return pd.read_csv(path, float_precision="round_trip")
+            return pd.read_csv(path)
 
     @cached_property
     def details(self) -> "dict[str, NDArray]":

@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 from fnmatch import fnmatch
 from functools import cached_property
-from importlib.util import find_spec
 
 import numpy as np
 import torch
@@ -16,7 +15,7 @@ from fedbeam.client import Vehicle, client_app
 from fedbeam.cores import available_memory
 from fedbeam.data.partitions import Shards, beam_counts, partition
 from fedbeam.data.samples import Samples
-from fedbeam.errors import InputError
+from fedbeam.errors import InputError, require_extra
 from fedbeam.models.inputs import batch, inputs_for
 from fedbeam.models.saved import read_model
 from fedbeam.models.size import hidden_layers
@@ -104,8 +103,10 @@ def prepare(config: Config, dataset: Dataset) -> Job:
 
 def checked(job: Job) -> Job:
     config, dataset = job.config, job.dataset
-    if config.run.engine == "ray" and not find_spec("ray"):
-        raise InputError("--engine ray needs Ray: pip install 'fedbeam[ray]'")
+    if config.run.tensorboard:
+        require_extra("tensorboard", "run.tensorboard", "tensorboard")
+    if config.run.engine == "ray":
+        require_extra("ray", "--engine ray", "ray")
     if config.run.engine == "ray" and config.run.device == "cuda":
         raise InputError("--engine ray trains on CPUs only; leave out --device cuda")
     if config.client.curriculum != "off":

@@ -42,8 +42,6 @@ def write_results(path: Path, job: Job, scorer: Scorer, models: Sequence[Vector]
     """`models` is the server's, or each vehicle's where they trained alone. The summary, last, marks the run done."""
     config, train, alone = job.config, job.dataset.train, job.config.strategy.name == "local"
     saved = [_saved_model(job, weights) for weights in models]
-    if alone:
-        (path / VEHICLES_FOLDER).mkdir(exist_ok=True)
     for vehicle, model in enumerate(saved):
         model.write(path / VEHICLES_FOLDER / f"vehicle-{vehicle:03d}.safetensors" if alone else path / MODEL_FILE)
 

@@ -3,7 +3,7 @@
 import time
 import traceback
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import partial
 from pathlib import Path
 
@@ -23,6 +23,7 @@ from sim.scoring import Scorer
 from sim.server import Row, Server
 from sim.settings import CONFIG_FILE
 from sim.strategy import can_resume
+from sim.tensorboard import also_logged
 from strategies import Local
 
 CHECKPOINT_FOLDER = "checkpoint"
@@ -65,8 +66,9 @@ def execute(
                 write_whole(path / CONFIG_FILE, job.config.to_toml())
             (path / FAILURE_FILE).unlink(missing_ok=True)
             try:
-                with _grid(job, workers, grid) as nodes:
-                    _play(job, path, nodes, workers, watch)
+                logged = also_logged(watch, path) if job.config.run.tensorboard else nullcontext(watch)
+                with _grid(job, workers, grid) as nodes, logged as watcher:
+                    _play(job, path, nodes, workers, watcher)
             except RunError as error:
                 write_whole(path / FAILURE_FILE, f"{error}\n")
                 raise

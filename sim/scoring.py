@@ -7,10 +7,8 @@ from fedbeam.metrics import REPORTED_K, Metrics, Outcomes, mean_metrics
 from fedbeam.models.size import parameter_counts
 from fedbeam.payload import Vector
 from fedbeam.workers import Workers
+from sim.folder import PREFIXES
 from sim.job import Job
-
-PREFIXES = {"test": "", "validation": "val_"}
-"""What each split's columns begin with."""
 
 
 class Scorer:

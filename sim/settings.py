@@ -36,6 +36,8 @@ FLAGS = {
 
 OPTIONS = "strategy.options"
 CONFIG_FILE = "config.toml"
+ASKS_FOR_NOTHING = {"federation.clients": FIELDS["federation.clients"].default, "strategy.server_optimizer": "none"}
+"""Defaults that any config.toml spells out, which must not stop it from being rerun under another strategy."""
 
 
 def presets() -> dict[str, Path]:
@@ -82,8 +84,7 @@ def configure(settings: Settings, *, drop_unused: bool = False) -> Config:
 
     pinned, reasons = defaults.pinned(given)
     for key, value in pinned.items():
-        asks_for_nothing = given.get(key) == "none" and key == "strategy.server_optimizer" and value is None
-        if given.get(key, value) not in (value, FIELDS[key].default) and not asks_for_nothing and not drop_unused:
+        if given.get(key, value) not in (value, ASKS_FOR_NOTHING.get(key, value)) and not drop_unused:
             flag = next((f"--{flag.replace('_', '-')} ({key})" for flag in FLAGS if FLAGS[flag] == key), key)
             unused = value == FIELDS[key].default
             raise InputError(

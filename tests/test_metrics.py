@@ -22,16 +22,23 @@ def test_metrics_follow_the_papers_equations(seed, scale):
     result, best = score(scores, gains, los), gains.max(1).astype(float)
     for k in (1, 5, 10):
         chosen = np.argsort(-scores, axis=1)[:, :k]
-        hit, reached = (chosen == gains.argmax(1)[:, None]).any(1), np.take_along_axis(gains, chosen, 1).max(1).astype(float)
+        hit, reached = (
+            (chosen == gains.argmax(1)[:, None]).any(1),
+            np.take_along_axis(gains, chosen, 1).max(1).astype(float),
+        )
         for suffix, rows in {"": slice(None), "_los": los, "_nlos": ~los}.items():
             assert result[f"top{k}{suffix}"] == pytest.approx(hit[rows].mean())
             ratio = np.log2(1 + reached[rows]).mean() / np.log2(1 + best[rows]).mean()
             assert result[f"throughput{k}{suffix}"] == pytest.approx(ratio)
         snr = 10 / np.median(best**2)
-        assert result[f"rate{k}"] == pytest.approx(np.log2(1 + snr * reached**2).sum() / np.log2(1 + snr * best**2).sum())
+        assert result[f"rate{k}"] == pytest.approx(
+            np.log2(1 + snr * reached**2).sum() / np.log2(1 + snr * best**2).sum()
+        )
 
 
-@pytest.mark.parametrize("scores", [[0] * 20, [np.nan] * 20, [9, np.nan, *range(-18, 0)], [np.inf, *range(19)], [-np.inf] * 20])
+@pytest.mark.parametrize(
+    "scores", [[0] * 20, [np.nan] * 20, [9, np.nan, *range(-18, 0)], [np.inf, *range(19)], [-np.inf] * 20]
+)
 def test_tied_or_non_finite_scores_earn_nothing(scores):
     result = score([scores], [np.linspace(1, 0.1, 20)])
     assert result["top10"] == result["throughput10"] == 0
@@ -54,4 +61,6 @@ def test_references_on_real_rows_match_independent_prototypes(real_data):
     found = references.reference_metrics(train, test, 10)
     assert [found["most frequent"][f"top{k}"] for k in (1, 5, 10)] == pytest.approx([0.151, 0.511, 0.677], abs=0.001)
     assert found["geometric"]["top1"] == pytest.approx(0.747, abs=0.001)
-    assert [found["nearest neighbours"][f"top{k}"] for k in (1, 5, 10)] == pytest.approx([0.721, 0.914, 0.942], abs=0.02)
+    assert [found["nearest neighbours"][f"top{k}"] for k in (1, 5, 10)] == pytest.approx(
+        [0.721, 0.914, 0.942], abs=0.02
+    )

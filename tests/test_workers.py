@@ -1,4 +1,6 @@
+import signal
 import threading
+from contextlib import suppress
 
 import pytest
 import torch
@@ -39,3 +41,17 @@ def test_a_containers_quota_limits_the_cores(limit, expected, tmp_path, monkeypa
     monkeypatch.setattr(cores, "CGROUP", tmp_path)
     monkeypatch.setattr(cores.os, "sched_getaffinity", lambda _: range(8), raising=False)
     assert cores.available_cores() == expected
+
+
+def test_ctrl_c_stops_the_work_even_if_a_library_swallows_it():
+    done = []
+
+    def careless(number):
+        with suppress(KeyboardInterrupt):
+            signal.raise_signal(signal.SIGINT)
+        done.append(number)
+
+    before = signal.signal(signal.SIGINT, signal.default_int_handler)  # Shells start background jobs with it ignored.
+    with pytest.raises(KeyboardInterrupt), Workers(1) as workers:
+        workers.map(careless, range(5))
+    assert done == [0] and signal.signal(signal.SIGINT, before) is signal.default_int_handler

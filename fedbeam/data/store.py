@@ -11,7 +11,7 @@ from fedbeam.data.checks import check
 from fedbeam.data.readers.guards import read_dataset, reading
 from fedbeam.data.samples import ARRAY_FIELDS, Samples, Splits
 from fedbeam.errors import InputError, explain
-from fedbeam.files import replacing
+from fedbeam.files import replacing, require_new
 from fedbeam.site import Description, Site
 
 FORMAT_VERSION = 1
@@ -30,9 +30,7 @@ class About(Description):
 
 def write(path: str | Path, data: Samples | Splits) -> None:
     """Save rows in a new file, which appears whole or not at all."""
-    path, splits = Path(path), Splits(data) if isinstance(data, Samples) else data
-    require_new(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    path, splits = require_new(path), Splits(data) if isinstance(data, Samples) else data
     # From HDF5 1.10 on, the file's own structure has checksums too.
     with replacing(path) as scratch, h5py.File(scratch, "w", libver=("v110", "v110")) as file:
         file.attrs["fedbeam_format"] = FORMAT_VERSION
@@ -43,11 +41,6 @@ def write(path: str | Path, data: Samples | Splits) -> None:
 def is_hdf5(path: Path) -> bool:
     """By name too, so that a damaged file is called a damaged HDF5 file."""
     return path.is_file() and (path.suffix.lower() in (".h5", ".hdf5") or h5py.is_hdf5(path))
-
-
-def require_new(path: Path) -> None:
-    if path.exists():
-        raise InputError(f"{path} already exists; choose another name")
 
 
 def read(path: str | Path) -> Splits:

@@ -95,7 +95,7 @@ def plan(filters: tuple[int, ...], image: Pair, stride: Pair) -> Plan:
     weight: Any = 1 + np.arange(outs * ins * points * width).reshape(outs, ins, points, width)
     size = int(y.max()) + plane
     products = [
-        Term(y[f, j], x[c, j, parities[dx]], shifts[dx], weight[f, c, j, dx])
+        Term(y[f, j], x[c, j, parities[dx]], int(shifts[dx]), weight[f, c, j, dx])
         for f, c, j, dx in np.ndindex(weight.shape)
     ]
     biased = products + [Term(y[f, 0], ONES * plane, 0, weight.max() + 1 + f) for f in range(outs)]

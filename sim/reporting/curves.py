@@ -12,8 +12,9 @@ from numpy.typing import NDArray
 
 from fedbeam.metrics import CURVE_K, REPORTED_K
 from sim import naming
+from sim.folder import PREFIXES
 from sim.reporting.charts import COLOURS, GREY, INK, MARKERS, Chart, Picture
-from sim.reporting.study import PREFIXES, Cell, Study
+from sim.reporting.study import Cell, Study
 from sim.reporting.tables import MAIN_METRICS, metric_words
 
 ROWS, SPARSITY, WIDTH = "data.train_rows", "strategy.sparsity", "model.width"

@@ -7,8 +7,9 @@ from statistics import fmean
 import numpy as np
 
 from sim import naming
+from sim.folder import PREFIXES
 from sim.reporting.formats import Entry, Number, Table
-from sim.reporting.study import PREFIXES, Cell, Study
+from sim.reporting.study import Cell, Study
 from sim.reporting.tables import by_cell, framed, interval_note, metric_words, over_seeds
 
 TARGET_SHARE = 0.95

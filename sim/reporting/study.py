@@ -13,9 +13,8 @@ from sim import naming
 from sim.config import REFERENCES, Config
 from sim.defaults import Settings
 from sim.display import data_notes, optimizer_words, rows_words
-from sim.folder import RunFolder
+from sim.folder import PREFIXES, RunFolder
 
-PREFIXES = {"test": "", "validation": "val_"}
 MOST_ARMS_SHOWN = 8
 
 

@@ -12,7 +12,9 @@ SCHEMES = ["iid", "road", "vehicle-type", "los", "dirichlet:0.01", "dirichlet:5"
 
 def rows(count):
     rng = np.random.default_rng(0)
-    position = np.column_stack([np.full(count, 755), rng.uniform(431, 677, count), np.resize([1.59, 1.59, 3.2, 4.3], count)])
+    position = np.column_stack(
+        [np.full(count, 755), rng.uniform(431, 677, count), np.resize([1.59, 1.59, 3.2, 4.3], count)]
+    )
     return Samples(position=position, best_beam=rng.integers(0, 12, count), los=np.arange(count) % 3 > 0)
 
 
@@ -47,7 +49,12 @@ def test_skew_of_a_worked_case():
 
 @pytest.mark.parametrize(
     ("scheme", "clients", "cause"),
-    [("iid", 41, "cannot share"), ("dirichlet", 2, "ALPHA"), ("quantity:nan", 2, "ALPHA"), ("vehicle-type", 2, "has 3")],
+    [
+        ("iid", 41, "cannot share"),
+        ("dirichlet", 2, "ALPHA"),
+        ("quantity:nan", 2, "ALPHA"),
+        ("vehicle-type", 2, "has 3"),
+    ],
 )
 def test_impossible_partitions_are_refused(scheme, clients, cause):
     with pytest.raises(InputError, match=cause):

@@ -34,11 +34,21 @@ def check_convolution(batch, channels, filters, rows, columns, size, stride, rel
     linear = functional.conv2d(functional.pad(double[0], padding), *double[1:], stride)
     expected, y = linear.relu() if relu else linear, conv2d(*single, stride, relu)
     dy = torch.randn_like(y) * (linear.abs() > 1e-3)  # Rounding may put values near ReLU's kink on either side.
-    assert_close([y, *torch.autograd.grad(y, single, dy)], [expected, *torch.autograd.grad(expected, double, dy.double())])
+    assert_close(
+        [y, *torch.autograd.grad(y, single, dy)], [expected, *torch.autograd.grad(expected, double, dy.double())]
+    )
 
 
 @pytest.mark.parametrize(("size", "stride"), [(5, (1, 1)), (5, (2, 2)), (3, (1, 2))])
-@given(seeds, st.integers(1, 11), st.integers(1, 7), st.integers(1, 7), st.integers(1, 23), st.integers(0, 50), st.booleans())
+@given(
+    seeds,
+    st.integers(1, 11),
+    st.integers(1, 7),
+    st.integers(1, 7),
+    st.integers(1, 23),
+    st.integers(0, 50),
+    st.booleans(),
+)
 def test_the_papers_convolutions(size, stride, seed, batch, channels, filters, rows, extra_columns, relu):
     torch.manual_seed(seed)
     check_convolution(batch, channels, filters, rows, (LANES + extra_columns) * stride[1], size, stride, relu)
@@ -86,7 +96,9 @@ def test_shapes_without_a_kernel_take_pytorchs_path(columns):
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these widths are forced with x86 feature names")
 @pytest.mark.parametrize(
-    ("cpu", "features", "lanes"), [("haswell", "+avx,+avx2,+fma", 8), ("nehalem", "+sse4.2", 4)], ids=["AVX2", "128-bit"]
+    ("cpu", "features", "lanes"),
+    [("haswell", "+avx,+avx2,+fma", 8), ("nehalem", "+sse4.2", 4)],
+    ids=["AVX2", "128-bit"],
 )
 def test_other_vector_widths(cpu, features, lanes):
     if lanes >= LANES:

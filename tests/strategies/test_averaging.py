@@ -35,7 +35,9 @@ def test_fedavg_equals_flowers_on_the_same_replies(table):
 )
 @pytest.mark.parametrize("nodes", [7, 10])
 def test_robust_rules_equal_flowers(table, rule, flowers, nodes):
-    ours, theirs = (table(strategy, START, nodes).play(noisy)["w"] for strategy in (FedAvg(rule=rule), Foreign(flowers)))
+    ours, theirs = (
+        table(strategy, START, nodes).play(noisy)["w"] for strategy in (FedAvg(rule=rule), Foreign(flowers))
+    )
     np.testing.assert_allclose(ours, theirs, atol=1e-6)
 
 
@@ -61,7 +63,9 @@ def test_krum(points, chosen):
     ],
 )
 def test_server_optimisers_skip_empty_rounds_and_buffers(table, optimizer, steps):
-    game = table(FedAvg(optimizer=optimizer, buffers={"variance"}), {"w": np.zeros(1, f32), "variance": np.ones(1, f32)}, 2)
+    game = table(
+        FedAvg(optimizer=optimizer, buffers={"variance"}), {"w": np.zeros(1, f32), "variance": np.ones(1, f32)}, 2
+    )
 
     def moved_by(delta):
         return lambda node, sent: ({"w": sent["w"] + delta, "variance": np.full(1, 0.01, f32)}, 5)
@@ -109,7 +113,9 @@ def test_a_stock_strategy_samples_reproducibly(table):
     assert len(games[0].sent) == 6
 
 
-@pytest.mark.parametrize("answer", [lambda node, sent: None, lambda node, sent: ({}, 0)], ids=["no replies", "no samples"])
+@pytest.mark.parametrize(
+    "answer", [lambda node, sent: None, lambda node, sent: ({}, 0)], ids=["no replies", "no samples"]
+)
 def test_a_stock_strategy_neither_waits_for_nodes_nor_divides_by_zero(table, answer):
     np.testing.assert_array_equal(table(Foreign(stock.FedAvg()), START, 1).play(answer)["w"], START["w"])
 

@@ -48,7 +48,9 @@ def test_magnitudes_are_compared_within_their_layer():
 
 def test_a_unit_goes_with_its_bias_and_its_readers():
     arrays = {"a.weight": np.array([[5, 5], [1, 1]], f32), "a.bias": np.ones(2, f32), "b.weight": np.ones((1, 3), f32)}
-    mask = WeakestUnits([("a", "b")])(Layout(arrays), np.concatenate(list(arrays.values()), axis=None), np.ones(9, bool), 1)
+    mask = WeakestUnits([("a", "b")])(
+        Layout(arrays), np.concatenate(list(arrays.values()), axis=None), np.ones(9, bool), 1
+    )
     assert mask.tolist() == [1, 1, 0, 0, 1, 0, 1, 0, 1]
 
 

@@ -1,0 +1,78 @@
+"""Each network on one core, against the same definition on PyTorch's own operators with channels-last tensors.
+
+python -m benchmarks.networks
+"""
+
+import copy
+import statistics
+import time
+from collections.abc import Callable
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from fedbeam import twin
+from fedbeam.models.architecture import Architecture
+from fedbeam.models.inputs import batch, inputs_for
+from fedbeam.models.layers import pytorch_operators
+from fedbeam.workers import Workers
+
+BATCHES = (8, 32, 100, 256)
+NETWORKS = {
+    **{f"paper, {kind}": (Architecture(attention=kind), BATCHES) for kind in ("embedded", "gaussian", "dot", "none")},
+    **{name: (Architecture(name=name), BATCHES) for name in ("mashhadi", "hybrid", "position")},
+    "klautau": (Architecture(name="klautau"), BATCHES[:2]),
+}
+
+
+def gradients(model: nn.Module, inputs: list[Tensor], labels: Tensor) -> None:
+    torch.autograd.grad(functional.cross_entropy(model(*inputs), labels), list(model.parameters()))
+
+
+@torch.inference_mode()
+def scores(model: nn.Module, inputs: list[Tensor], labels: Tensor) -> None:
+    model(*inputs)
+
+
+def race(*calls: Callable[[], None], seconds: float = 0.4) -> list[float]:
+    """Each call's median seconds. They take turns, so that noise falls on all alike."""
+    times: list[list[float]] = [[] for _ in calls]
+    while len(times[0]) < 4 or sum(sum(taken[1:]) for taken in times) < seconds:
+        for call, taken in zip(calls, times, strict=True):
+            started = time.perf_counter()
+            call()
+            taken.append(time.perf_counter() - started)
+    return [statistics.median(taken[1:]) for taken in times]
+
+
+def channels_last(tensor: Tensor) -> Tensor:
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor
+
+
+def compare() -> None:
+    samples = twin.generate(twin.load_scenario("s010"), max(BATCHES), seed=7)
+    print("| Network | Task |", " | ".join(f"Batch {size}" for size in BATCHES), "|\n|---|---|" + "---|" * len(BATCHES))
+    for name, (architecture, sizes) in NETWORKS.items():
+        ours = architecture.build(samples.site)
+        with torch.no_grad():
+            for parameter in ours.parameters():
+                parameter += 0.01 * torch.randn_like(parameter)  # as after the first step
+        plain = copy.deepcopy(ours).to(memory_format=torch.channels_last)
+        for task, work in {"train": gradients, "score": scores}.items():
+            cells = []
+            for size in sizes:
+                inputs, labels = batch(inputs_for(ours, samples), slice(size)), torch.tensor(samples.best_beam[:size])
+                with pytorch_operators(plain):
+                    mine, theirs = race(
+                        partial(work, ours.train(task == "train"), inputs, labels),
+                        partial(work, plain.train(task == "train"), list(map(channels_last, inputs)), labels),
+                    )
+                cells.append(f"{size / mine:,.0f}/s, {theirs / mine:.1f}×")
+            print(f"| {name} | {task} |", " | ".join(cells + [""] * (len(BATCHES) - len(sizes))), "|", flush=True)
+
+
+if __name__ == "__main__":
+    with Workers(1):
+        compare()

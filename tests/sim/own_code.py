@@ -1,0 +1,36 @@
+"""Models and strategies such as a user might write."""
+
+import threading
+
+from torch import nn
+
+from strategies import FedAvg
+
+threads_seen = set()
+
+
+class WithDropout(nn.Module):
+    def __init__(self, site):
+        super().__init__()
+        self.layers = nn.Sequential(
+            nn.Linear(2, 32), nn.BatchNorm1d(32), nn.Dropout(0.5), nn.ReLU(), nn.Linear(32, site.arrays.beams)
+        )
+
+    def forward(self, top_view, position):
+        threads_seen.add(threading.current_thread())
+        return self.layers(position)
+
+
+class Fragile(WithDropout):
+    def forward(self, top_view, position):
+        if self.training and len(position) > 2:
+            raise ArithmeticError("my own bug")
+        return super().forward(top_view, position)
+
+
+def too_few_beams(site):
+    return WithDropout(site.model_copy(update={"arrays": site.arrays.model_copy(update={"tx": 2})}))
+
+
+class Forgetful(FedAvg):
+    """Whatever it might remember, it can't save."""
