@@ -9,6 +9,7 @@ import socket
 import subprocess
 import threading
 import time
+import warnings
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -32,7 +33,6 @@ AGENT = r"^ray::\w+Agent|/agent\.py|/agent/main\.py"
 SWITCHES = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On Linux too, this keeps every socket on loopback.
-    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # Otherwise Ray warns about GPUs that we don't ask for.
 }
 
 
@@ -43,6 +43,7 @@ def connected(configs: Sequence[Config]) -> Iterator[None]:
         yield
         return
     run, on_terminate = configs[0].run, signal.getsignal(signal.SIGTERM)
+    warnings.filterwarnings("ignore", "Tip: In future versions of Ray")  # It concerns GPUs, which we don't ask for.
     with ExitStack() as stack:
         stack.callback(ray.shutdown)
         if run.ray_address:
@@ -96,7 +97,8 @@ def _agents_die_with_us() -> Iterator[None]:
     """After kill -9, Ray's two agents would outlive the rest. A shell kills them if its input ends without a line."""
     import psutil  # Ray carries its own copy.
 
-    raylet = psutil.Process(ray._private.worker._global_node.all_processes["raylet"][0].process.pid)
+    node: Any = ray._private.worker._global_node
+    raylet = psutil.Process(node.all_processes["raylet"][0].process.pid)
     agents = [str(child.pid) for child in raylet.children() if re.search(AGENT, " ".join(child.cmdline()))]
     command = ["sh", "-c", 'read line || kill -9 "$@"', "sh", *agents]
     watchdog = subprocess.Popen(command, stdin=subprocess.PIPE, start_new_session=True)

@@ -45,7 +45,7 @@ def test_our_own_ray_stays_on_loopback_leaves_nothing_and_changes_no_bit(loopbac
     # An address for Ray to prefer, and no switch that stops it.
     output_of("ip address add 192.0.2.1/24 dev lo && ip route add default dev lo src 192.0.2.1")
     del os.environ["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"]
-    settings = SMALL | {"rounds": 12, "strategy": "prune-aware", "fraction": 0.7}
+    settings = SMALL | {"rounds": 30, "strategy": "prune-aware", "fraction": 0.7}
     words = [f"{key}={value}" for key, value in (settings | {"engine": "ray", "workers": 1}).items()]
     driver = subprocess.Popen([sys.executable, "-m", "sim.run", "--out", "ray", "--set", *words])
     eventually(Path("ray/metrics.csv").exists)
@@ -78,11 +78,13 @@ def test_a_cluster_with_no_shared_disk_survives_losing_a_node(loopback, desk, mo
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "1")  # Linux's default, without which there is one node.
     for name, value in {"initial_delay_ms": "0", "period_ms": "500", "failure_threshold": "3"}.items():
         monkeypatch.setenv(f"RAY_health_check_{name}", value)  # So that the head misses a node soon.
-    start_node("--head --include-dashboard false")
-    start_node(f"--address {HEAD}", DOOMED_ONCE_THIS_EXISTS=str(trap))
+    on_ray = {"engine": "ray", "run.ray_address": HEAD}
+    with pytest.raises(RunError, match=f"cannot join the Ray cluster at {HEAD}"):
+        run(out="too-early", settings=SMALL | on_ray, model="tiny:Net")
+    start_node("--head --include-dashboard false", NODE_TRAP=str(trap))
+    start_node(f"--address {HEAD}", NODE_TRAP=str(trap), NODE_IS_DOOMED="1")
     run(out="first", settings=SMALL, model="tiny:Net")
     settings = SMALL | {"rounds": 4, "init": "first", "freeze": "first", "strategy": "scaffold"}
-    on_ray = {"engine": "ray", "run.ray_address": HEAD}
 
     config = configure(flatten(settings | on_ray))
     with ray_cluster.connected([config]), Workers(1) as workers:
@@ -97,6 +99,10 @@ def test_a_cluster_with_no_shared_disk_survives_losing_a_node(loopback, desk, mo
         assert "diverged" in there.runs[0].failure and not there.runs[0].finished
         assert model_in(there.runs[1].path) == model_in(here.runs[1].path)
         assert there.runs[1].summary["inputs"] == here.runs[1].summary["inputs"]
+        times = (there.runs[1].path / "metrics.csv").read_text()
+        (there.runs[1].path / "summary.json").unlink()
+        again = sweep(out="there", settings=settings | on_ray).runs[1]  # From the checkpoint that it is sent.
+        assert again.finished and (again.path / "metrics.csv").read_text() == times
 
         monkeypatch.setattr(ray_cluster, "PATIENCE", 1)
         monkeypatch.setattr(ray, "cluster_resources", dict)
@@ -104,13 +110,8 @@ def test_a_cluster_with_no_shared_disk_survives_losing_a_node(loopback, desk, mo
             list(ray_cluster.as_completed([ray.remote(num_cpus=9)(lambda: None).remote()]))
 
 
-def test_a_cluster_that_is_not_there_is_named(loopback, desk):
-    with pytest.raises(RunError, match=f"cannot join the Ray cluster at {HEAD}"):
-        run(out="out", settings=SMALL | {"run.ray_address": HEAD}, engine="ray")
-
-
 def test_without_ray_the_message_says_what_to_install(desk, monkeypatch):
     monkeypatch.setitem(sys.modules, "ray", None)
-    with pytest.raises(InputError, match=r"fedbeam\[ray\]"):
+    with pytest.raises(InputError, match=r"pip install .*\[ray\]"):
         run(out="out", settings=SMALL, engine="ray")
     assert not Path("out").exists() and run(out="out", settings=SMALL, model="tiny:Net").finished

@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from pathlib import Path
 
 from torch import nn
@@ -14,8 +15,11 @@ class Net(nn.Module):
         self.rest = nn.Sequential(nn.LayerNorm(8), nn.Dropout(0.2), nn.Linear(8, site.arrays.beams))
 
     def forward(self, view, position):
-        if (trap := os.environ.get("DOOMED_ONCE_THIS_EXISTS")) and Path(trap).exists():
-            Path(trap).unlink()
-            os.kill(os.getppid(), signal.SIGKILL)  # This worker's raylet, which is to say its node.
-            os.kill(os.getpid(), signal.SIGKILL)
+        # Once the trap is set, a doomed Ray node dies in the middle of training, and the others wait until it has.
+        while (trap := os.environ.get("NODE_TRAP")) and Path(trap).exists():
+            if "NODE_IS_DOOMED" in os.environ:
+                Path(trap).unlink()
+                os.kill(os.getppid(), signal.SIGKILL)  # the node's raylet
+                os.kill(os.getpid(), signal.SIGKILL)
+            time.sleep(0.05)
         return self.rest(self.first(position))
