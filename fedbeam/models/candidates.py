@@ -157,8 +157,10 @@ def _note_columns(
         span, direction = _leg(route, leg)
         for column in range(len(place)):
             local = (place[column] - route[leg]) * direction.conjugate()
+            if abs(local.imag) > STRIPS * STRIP_WIDTH / 2:  # Most columns fail here, at little cost.
+                continue
             strip, at = local.imag / STRIP_WIDTH + STRIPS / 2, travelled + local.real
-            if not (0 <= strip < STRIPS and 0 < local.real < span and BLIND < at < length - BLIND):
+            if not (strip < STRIPS and 0 < local.real < span and BLIND < at < length - BLIND):
                 continue
             if leg and _belongs_to(faces[mirrors[leg]], place[column], route[leg + 1]):
                 continue
