@@ -101,10 +101,10 @@ class Vehicle:
         if recipe.optimizer == "sgd":
             return Sgd()
         if OPTIMIZER not in state:
-            return Adam.fresh(recipe.epsilon, weights)
+            return Adam.fresh(recipe.momentum, recipe.epsilon, weights)
         kept: ArrayRecord = state.array_records[OPTIMIZER]
         mean, mean_square = (self.trainer.tensor(values(kept[name])) for name in ("mean", "mean_square"))
-        return Adam(recipe.epsilon, mean, mean_square, values(kept["steps"]).item())
+        return Adam(recipe.momentum, recipe.epsilon, mean, mean_square, values(kept["steps"]).item())
 
     def _pull(self, request: RecordDict, state: RecordDict, start: Tensor) -> Callable[[Tensor], Tensor] | None:
         """What the server's strategy asks to have added to every gradient, to keep the vehicle from drifting."""

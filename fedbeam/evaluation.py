@@ -13,9 +13,9 @@ from fedbeam.metrics import REPORTED_K, Outcomes
 from fedbeam.models.inputs import batch, inputs_for
 from fedbeam.workers import Workers
 
-BATCH = 32
+BATCH = 64
 """Rows a forward pass: enough to hide Python's cost, few enough to keep activations in the cache."""
-TASK = 8 * BATCH
+TASK = 2 * BATCH
 
 
 class Evaluator:

@@ -18,23 +18,24 @@ class Sgd:
 
 @dataclass
 class Adam:
-    """Kingma and Ba (2015), with their β₁ and β₂."""
+    """Kingma and Ba (2015), with their β₂ of 0.999."""
 
+    beta1: float
     epsilon: float
     mean: Tensor
     mean_square: Tensor
     steps: int = 0
 
-    BETA1, BETA2 = 0.9, 0.999
+    BETA2 = 0.999
 
     @classmethod
-    def fresh(cls, epsilon: float, weights: Tensor) -> Self:
-        return cls(epsilon, torch.zeros_like(weights), torch.zeros_like(weights))
+    def fresh(cls, beta1: float, epsilon: float, weights: Tensor) -> Self:
+        return cls(beta1, epsilon, torch.zeros_like(weights), torch.zeros_like(weights))
 
     def step(self, weights: Tensor, gradient: Tensor, lr: float) -> None:
         self.steps += 1
-        self.mean.lerp_(gradient, 1 - self.BETA1)
+        self.mean.lerp_(gradient, 1 - self.beta1)
         self.mean_square.lerp_(gradient.square(), 1 - self.BETA2)
         correction = math.sqrt(1 - self.BETA2**self.steps)
         spread = self.mean_square.sqrt().add_(self.epsilon * correction)
-        weights.addcdiv_(self.mean, spread, value=-lr * correction / (1 - self.BETA1**self.steps))
+        weights.addcdiv_(self.mean, spread, value=-lr * correction / (1 - self.beta1**self.steps))

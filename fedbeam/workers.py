@@ -1,22 +1,26 @@
-"""The threads that keep every core busy.
+"""What keeps every core busy, also in notebooks and in scripts with no `__main__` guard.
 
-The kernels release the GIL, so threads scale; and unlike processes they share the data, start at once, and work in
-notebooks and in scripts with no `__main__` guard.
+Threads hand out the work, and do it where it is mostly kernels, which release the GIL. Work with more Python in it
+would make them queue for the GIL, so on Linux they pass it to forked processes.
 """
 
+import multiprocessing
 import signal
+import sys
 import threading
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, wait
-from contextlib import ExitStack
+from contextlib import ExitStack, contextmanager
 from functools import partial
+from queue import SimpleQueue
 from typing import Any, Self, TypeVar
 
 import numpy as np
 import torch
 
 from fedbeam.cores import available_cores
+from fedbeam.processes import PATIENCE, Child, Tell
 
 LARGE_BLOCK = 31 * 2**20
 
@@ -29,11 +33,10 @@ class Workers:
 
     def __init__(self, count: int | None = None) -> None:
         self.count = count or available_cores()
-        self._spare_cores = threading.Semaphore(self.count - 1)
+        self._spare_cores: Any = threading.Semaphore(self.count - 1)
         self._interruption: type[KeyboardInterrupt] | None = None
         self._undo = ExitStack()
-        # A thread that waits lends its core, so nested calls need more threads than there are cores.
-        self._threads = ThreadPoolExecutor(4 * self.count, "fedbeam", torch.set_num_threads, (1,))
+        self._start_threads()
 
     def __enter__(self) -> Self:
         # PyTorch's own threads would compete with ours, and make the order of sums depend on their number.
@@ -60,11 +63,44 @@ class Workers:
         self._work(function, waiting, results)
         return results
 
+    @contextmanager
+    def forked(self, function: Callable[[Item, Tell], Result], tasks: int) -> Iterator[Callable[[Item, Tell], Result]]:
+        """`function`, for use in `map` on up to `tasks` items at once. Other threads' calls run in child processes.
+
+        Those see this process as it is now, and only their results and what they `tell` come back.
+        """
+        children = min(self.count, tasks) - 1
+        if children < 1 or sys.platform != "linux" or torch.cuda.is_initialized():
+            yield function
+            return
+        self._spare_cores = multiprocessing.get_context("fork").Semaphore(self.count - 1)  # now shared with children
+        owner = threading.current_thread()
+        idle: SimpleQueue[Child] = SimpleQueue()
+
+        def call(item: Item, tell: Tell) -> Result:
+            if threading.current_thread() is owner:
+                return function(item, tell)
+            child = idle.get()
+            try:
+                return child.call(item, tell, self._stop_if_interrupted)
+            finally:
+                idle.put(child)
+
+        with ExitStack() as stack:
+            for _ in range(children):
+                idle.put(child := Child(function, self._start_threads))
+                stack.callback(child.end)
+            yield call
+
+    def _start_threads(self) -> None:
+        # A thread that waits lends its core, so nested calls need more threads than there are cores.
+        self._threads = ThreadPoolExecutor(4 * self.count, "fedbeam", torch.set_num_threads, (1,))
+
     def _work(self, function: Callable, waiting: deque, results: list) -> None:
         helpers: list[Future] = []
         try:
             while not self._interruption and (task := _next(waiting)):
-                if waiting and self._spare_cores.acquire(blocking=False):
+                if waiting and self._spare_cores.acquire(False):
                     helpers.append(self._threads.submit(self._help, function, waiting, results))
                 results[task[0]] = function(task[1])
         finally:
@@ -72,7 +108,8 @@ class Workers:
             if helpers:
                 self._spare_cores.release()
                 wait(helpers)
-                self._spare_cores.acquire()
+                while not (self._interruption or self._spare_cores.acquire(timeout=PATIENCE)):
+                    pass
             self._stop_if_interrupted()
         for helper in helpers:
             helper.result()

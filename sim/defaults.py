@@ -23,8 +23,9 @@ ADAM: Settings = {"client.optimizer": "adam"}
 CENTRAL: Settings = {"strategy.name": "central"}
 FROM_SCRATCH: Settings = {"model.init": None}
 PATH_MODELS: list[tuple[Settings, Settings]] = [
-    ({}, {"run.rounds": 30, "client.batch_size": 32, "client.curriculum": "off"}),
-    (ADAM, {"client.lr": 0.006, "client.weight_decay": 0.2, "client.epsilon": 0.003, "client.anneal": 0.3}),
+    ({}, {"run.rounds": 30, "client.batch_size": 32, "client.curriculum": "off", "client.warmup": 0.0}),
+    (ADAM, {"client.lr": 0.006, "client.weight_decay": 0.2, "client.clip_norm": 0.0}),
+    (ADAM, {"client.momentum": 0.9, "client.epsilon": 0.003}),
     (ADAM | FROM_SCRATCH, {"client.lr": 0.03}),
     (ADAM | CENTRAL, {"client.lr": 0.001, "client.weight_decay": 0.4, "run.rounds": 15}),
     (ADAM | CENTRAL | FROM_SCRATCH, {"client.lr": 0.005}),

@@ -1,6 +1,7 @@
 """Flower's nodes, whose ids are random, as the vehicles 0, 1, 2 … that the round loop knows."""
 
 import time
+from collections.abc import Iterable
 from typing import cast
 
 import safetensors.torch
@@ -56,8 +57,8 @@ class NumberedGrid(SimulatedGrid):
         self._setup = ConfigRecord({"config": job.config.model_dump_json(), "weights": weights})
         self._set_up: set[int] = set()
 
-    def deliver(self, messages: list[Message]) -> list[Message]:
-        replies = []
+    def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
+        messages, replies = list(messages), []
         relayed = _exchange(self._grid, [self._readdressed(message) for message in messages], self._timeout)
         for message, reply in zip(messages, relayed, strict=True):
             if reply is None:

@@ -1,8 +1,11 @@
-"""A Flower Grid whose nodes live in this process. Node ids are the vehicles' numbers."""
+"""Flower Grids whose nodes this process minds. Node ids are the vehicles' numbers."""
 
 import traceback
 import uuid
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import chain
+from typing import Self
 
 from flwr.app import Context, Error, Message, RecordDict
 from flwr.clientapp import ClientApp
@@ -11,7 +14,15 @@ from flwr.serverapp import Grid
 from flwr.supercore.run import Run
 from flwr.supercore.task_identity import TaskIdentity
 
+from fedbeam.processes import Tell
 from fedbeam.workers import Workers
+
+Work = list[tuple[Message, RecordDict]]
+"""Requests or replies, each with its vehicle's state."""
+
+
+def answer_all(app: ClientApp, work: Work) -> Work:
+    return [(answer(app, message, state), state) for message, state in work]
 
 
 def answer(app: ClientApp, message: Message, state: RecordDict) -> Message:
@@ -41,16 +52,26 @@ class SimulatedGrid(Grid):
         self._run = Run.create_empty(0)
         self._unread: dict[str, Message] = {}
 
-    def deliver(self, messages: list[Message]) -> list[Message]:
-        """The reply to each message, in order, with `states` brought up to date."""
+    def most_tasks(self) -> int:
+        """Into how many tasks a round is cut at most. More balance the cores better; fewer cost less."""
+        raise NotImplementedError
+
+    def dispatch(self, tasks: list[Work]) -> list[Work]:
+        """`answer_all` of each task, in any order."""
         raise NotImplementedError
 
     def send_and_receive(self, messages: Iterable[Message], *, timeout: float | None = None) -> list[Message]:
         # Largest shards first, so that no core starts a long job while the others finish.
-        return self.deliver(sorted(messages, key=lambda message: -self._shard_sizes[message.metadata.dst_node_id]))
+        ordered = sorted(messages, key=lambda message: -self._shard_sizes[message.metadata.dst_node_id])
+        work = [(message, self.states[message.metadata.dst_node_id]) for message in ordered]
+        count = min(len(work), self.most_tasks())
+        answered = list(chain.from_iterable(self.dispatch([work[first::count] for first in range(count)])))
+        for reply, state in answered:
+            self.states[reply.metadata.src_node_id] = state
+        return [reply for reply, _ in answered]
 
     def push_messages(self, messages: Iterable[Message]) -> list[str]:
-        replies = {uuid.uuid4().hex: reply for reply in self.deliver(list(messages))}
+        replies = {uuid.uuid4().hex: reply for reply in self.send_and_receive(messages)}
         self._unread |= replies
         return list(replies)
 
@@ -76,9 +97,23 @@ class SimulatedGrid(Grid):
 class LocalGrid(SimulatedGrid):
     """Runs the ClientApp on this machine's cores; with one worker, in the calling thread."""
 
+    TASKS_A_CORE = 16
+
     def __init__(self, app: ClientApp, shard_sizes: Sequence[int], workers: Workers) -> None:
         super().__init__(shard_sizes)
-        self._app, self._workers = app, workers
+        self._workers = workers
+        self._answer: Callable[[Work, Tell], Work] = lambda work, tell: answer_all(app, work)
 
-    def deliver(self, messages: list[Message]) -> list[Message]:
-        return self._workers.map(lambda sent: answer(self._app, sent, self.states[sent.metadata.dst_node_id]), messages)
+    @contextmanager
+    def in_processes(self, at_once: int) -> Iterator[Self]:
+        """While this lasts, the other cores' vehicles run in processes, not threads."""
+        in_threads = self._answer
+        with self._workers.forked(in_threads, at_once) as self._answer:
+            yield self
+        self._answer = in_threads
+
+    def most_tasks(self) -> int:
+        return self.TASKS_A_CORE * self._workers.count
+
+    def dispatch(self, tasks: list[Work]) -> list[Work]:
+        return self._workers.map(lambda work: self._answer(work, print), tasks)

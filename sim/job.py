@@ -46,6 +46,10 @@ class Job:
     def fleet(self) -> Fleet:
         return fleet_of(self.config)
 
+    @property
+    def cohort_size(self) -> int:
+        return Cohort(self.config.federation.fraction).size(self.config.federation.clients)
+
     @cached_property
     def replicas(self) -> Replicas:
         return Replicas(self.model)
@@ -182,7 +186,7 @@ def _check_pruning(job: Job) -> None:
 
 def _check_memory(job: Job) -> None:
     config = job.config
-    clients, cohort = config.federation.clients, Cohort(config.federation.fraction).size(config.federation.clients)
+    clients, cohort = config.federation.clients, job.cohort_size
     keeps_adam = config.client.optimizer == "adam" and config.client.keep_state
     vectors_kept = 2 * keeps_adam + {"scaffold": 2, "local": 1}.get(config.strategy.name, 0)
     ever_trained = min(clients, cohort * config.run.rounds)

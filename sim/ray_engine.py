@@ -6,21 +6,17 @@ from contextlib import contextmanager
 
 import ray
 import torch
-from flwr.app import Message, RecordDict
 from flwr.clientapp import ClientApp
 from ray import cloudpickle
 
 from fedbeam.data.samples import Samples
 from fedbeam.workers import Workers
 from sim import ray_cluster
-from sim.grid import SimulatedGrid, answer
+from sim.grid import SimulatedGrid, Work, answer_all
 from sim.job import Job, vehicles_app
 
 TASKS_A_CORE = 2
 """More than one, so that a fast node takes work from a slow one."""
-
-Work = list[tuple[Message, RecordDict]]
-"""Requests or replies, each with its vehicle's state."""
 
 _prepared: dict[str, ClientApp] = {}
 """In a worker: the ClientApp of the run that it last served."""
@@ -40,15 +36,12 @@ class RayGrid(SimulatedGrid):
         self._samples = ray.put(job.fleet.sensed(job.dataset.train, "train"))
         self._plan = ray.put(cloudpickle.dumps((job.config, job.model, dict(enumerate(job.shards)))))
 
-    def deliver(self, messages: list[Message]) -> list[Message]:
-        work = [(message, self.states[message.metadata.dst_node_id]) for message in messages]
-        count = min(len(work), TASKS_A_CORE * max(ray_cluster.cores(), 1))
-        tasks = [_answer_all.remote(self._key, self._samples, self._plan, work[first::count]) for first in range(count)]
-        for first, answered in ray_cluster.as_completed(tasks):
-            work[first::count] = answered
-        for reply, state in work:
-            self.states[reply.metadata.src_node_id] = state
-        return [reply for reply, _ in work]
+    def most_tasks(self) -> int:
+        return TASKS_A_CORE * max(ray_cluster.cores(), 1)
+
+    def dispatch(self, tasks: list[Work]) -> list[Work]:
+        started = [_answer_all.remote(self._key, self._samples, self._plan, work) for work in tasks]
+        return [answered for _, answered in ray_cluster.as_completed(started)]
 
 
 @ray.remote(max_retries=ray_cluster.RETRIES)
@@ -58,4 +51,4 @@ def _answer_all(key: str, samples: Samples, plan: bytes, work: Work) -> Work:
         torch.set_num_threads(1)
         config, model, shards = cloudpickle.loads(plan)
         _prepared[key] = vehicles_app(config, model, samples, shards, Workers(1))
-    return [(answer(_prepared[key], message, state), state) for message, state in work]
+    return answer_all(_prepared[key], work)

@@ -86,19 +86,22 @@ def attempt(job: Job, path: Path, workers: Workers, watch: Watcher) -> str | Non
     return None
 
 
-def _local_grid(job: Job, workers: Workers) -> Grid:
+def _local_grid(job: Job, workers: Workers) -> LocalGrid:
     return LocalGrid(job.client_app(workers), [len(rows) for rows in job.shards], workers)
 
 
 @contextmanager
 def _grid(job: Job, workers: Workers, given: Grid | None) -> Iterator[Grid]:
-    if given is None and job.config.run.engine == "ray":
+    if given is not None:
+        yield given
+    elif job.config.run.engine == "ray":
         from sim.ray_engine import ray_grid
 
         with ray_grid(job) as grid:
             yield grid
     else:
-        yield given or _local_grid(job, workers)
+        with _local_grid(job, workers).in_processes(job.cohort_size) as local:
+            yield local
 
 
 def _play(job: Job, path: Path, grid: Grid, workers: Workers, watch: Watcher) -> None:

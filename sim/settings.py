@@ -36,6 +36,8 @@ FLAGS = {
 
 OPTIONS = "strategy.options"
 CONFIG_FILE = "config.toml"
+PRETRAINED = "pretrained"
+"""As model.init: the weights of a sweep's own pre-training run."""
 ASKS_FOR_NOTHING = {"federation.clients": FIELDS["federation.clients"].default, "strategy.server_optimizer": "none"}
 """Defaults that any config.toml spells out, which must not stop it from being rerun under another strategy."""
 
@@ -130,7 +132,7 @@ def _adapter(key: str) -> TypeAdapter:
 def _absolute(source: str) -> str:
     """A path that means the same from any folder, so that config.toml reruns the run."""
     prefix, name = ("twin:", source.removeprefix("twin:")) if source.startswith("twin:") else ("", source)
-    is_path = name.lower().endswith(".toml") if prefix else name not in ("", "twin", "raymobtime")
+    is_path = name.lower().endswith(".toml") if prefix else name not in ("", "twin", "raymobtime", PRETRAINED)
     return prefix + str(Path(name).expanduser().absolute()) if is_path else source
 
 

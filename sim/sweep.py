@@ -5,7 +5,7 @@ import threading
 from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -57,6 +57,10 @@ def sweep(
     from sim.sweeping.plan import make_plan
 
     plan, load = make_plan(config, {**(settings or {}), **flags}, seeds), _loader()
+    if plan.pretraining is not None:
+        from sim.sweeping.pretraining import with_pretrained_weights
+
+        plan = with_pretrained_weights(plan, load, dry_run=dry_run, quiet=quiet)
     manifest = _checked(plan, load)
     folder = SweepFolder.claim(manifest.default_path if out is None else Path(out).expanduser(), manifest)
     say = (lambda text: None) if quiet else lambda text: print(text, flush=True)
@@ -90,12 +94,12 @@ def execute_locally(runs: Sequence[tuple[Config, Path]], load: Loader, watch: Wa
     from sim import rounds
     from sim.job import prepare
 
-    def attempt(index: int) -> str | None:
+    def attempt(index: int, tell: rounds.Watcher) -> str | None:
         config, path = runs[index]
-        return rounds.attempt(prepare(config, load(config.data)), path, workers, lambda row: watch(index, row))
+        return rounds.attempt(prepare(config, load(config.data)), path, workers, tell)
 
-    with Workers(runs[0][0].run.workers) as workers:
-        return workers.map(attempt, range(len(runs)))
+    with Workers(runs[0][0].run.workers) as workers, workers.forked(attempt, len(runs)) as forked:
+        return workers.map(lambda index: forked(index, partial(watch, index)), range(len(runs)))
 
 
 def _loader() -> Loader:

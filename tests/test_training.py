@@ -65,7 +65,7 @@ def test_training_equals_a_plain_pytorch_loop(kind, lone_client, street):
     with Workers(2) as workers:
         trainer = Trainer(model, samples, recipe, workers, lone_client=lone_client)
         start = trainer.replicas.initial
-        optimizer = Adam.fresh(1e-3, torch.tensor(start)) if kind == "adam" else Sgd()
+        optimizer = Adam.fresh(0.9, 1e-3, torch.tensor(start)) if kind == "adam" else Sgd()
         trained = trainer.train(start, rows, optimizer, lr, np.random.default_rng(0))
 
     plain, rng = copy.deepcopy(model), np.random.default_rng(0)

@@ -1,11 +1,15 @@
+import os
 import signal
+import sys
 import threading
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 import pytest
 import torch
 
 from fedbeam import cores
+from fedbeam.errors import RunError
 from fedbeam.workers import Workers
 
 
@@ -55,3 +59,35 @@ def test_ctrl_c_stops_the_work_even_if_a_library_swallows_it():
     with pytest.raises(KeyboardInterrupt), Workers(1) as workers:
         workers.map(careless, range(5))
     assert done == [0] and signal.signal(signal.SIGINT, before) is signal.default_int_handler
+
+
+needs_fork = pytest.mark.skipif(sys.platform != "linux", reason="other systems use threads alone")
+
+
+def in_a_child(function, tell=print):
+    """Calls `function` as another core would."""
+    with Workers(2) as workers, workers.forked(function, tasks=2) as forked, ThreadPoolExecutor(1) as other:
+        return other.submit(forked, 7, tell).result()
+
+
+@needs_fork
+def test_a_child_process_sees_our_data_reports_news_and_ends():
+    secret, news = [1, 2, 3], []
+
+    def work(item, tell):
+        tell(item + sum(secret))
+        return os.getpid()
+
+    child = in_a_child(work, news.append)
+    assert news == [13] and child != os.getpid()
+    with pytest.raises(ProcessLookupError):
+        os.kill(child, 0)
+
+
+@needs_fork
+@pytest.mark.parametrize(
+    ("work", "cause"), [(lambda item, tell: item / 0, "ZeroDivisionError"), (lambda item, tell: os._exit(9), "died")]
+)
+def test_a_childs_failure_is_reported(work, cause):
+    with pytest.raises(RunError, match=cause):
+        in_a_child(work)

@@ -42,9 +42,9 @@ def _forward(plan: Plan, x: NDArray, weight: NDArray, bias: NDArray, relu: bool,
     weights = stencil.tap_weights(plan.forward, _coefficients(plan.row_mixing, weight, bias))
     buffer = _buffer(plan.size, plan.inputs.plane_size)
     for first in range(0, len(x), plan.samples):
-        some = slice(first, first + plan.samples)
+        some, upcoming = slice(first, first + plan.samples), slice(first + plan.samples, first + 2 * plan.samples)
         cells = _spread(plan.inputs, x[some], buffer, False, x[some])
-        stencil.apply(plan.forward, weights, buffer, cells)
+        stencil.apply(plan.forward, weights, buffer, cells, (y[some], x[upcoming]))
         _collect(plan.outputs, buffer, relu, y[some])
 
 
@@ -57,12 +57,12 @@ def _backward(plan: Plan, x: NDArray, weight: NDArray, relu: bool, y: NDArray, d
     gradients = buffer[plan.size :]
     sums = aligned_zeros(plan.weight_gradient.coefficients.size * LANES).reshape(stencil.FAN, -1)
     for first in range(0, len(x), plan.samples):
-        some = slice(first, first + plan.samples)
+        some, upcoming = slice(first, first + plan.samples), slice(first + plan.samples, first + 2 * plan.samples)
         cells = _spread(plan.inputs, x[some], buffer, False, x[some])
         _spread(plan.outputs, dy[some], gradients, relu, y[some])
-        stencil.correlate(plan.weight_gradient, buffer, cells, sums)
+        stencil.correlate(plan.weight_gradient, buffer, cells, sums, (y[upcoming], dy[upcoming]))
         if len(dx):
-            stencil.apply(plan.backward, weights, buffer, cells)
+            stencil.apply(plan.backward, weights, buffer, cells, (dx[some], x[upcoming]))
             _collect(plan.inputs, gradients, False, dx[some])
     dcoefficients = stencil.coefficient_sums(plan.weight_gradient, sums, len(coefficients))
     return _weight_gradient(plan.row_mixing, dcoefficients, weight), dcoefficients[-len(weight) :].copy()

@@ -11,7 +11,18 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from fedbeam.kernels.vector import LANES, REGISTERS, WIDTH, full, kernel, load, load_each, load_repeated, store
+from fedbeam.kernels.vector import (
+    LANES,
+    REGISTERS,
+    WIDTH,
+    full,
+    kernel,
+    load,
+    load_each,
+    load_repeated,
+    prefetch,
+    store,
+)
 
 FAN = 5
 """Planes computed together, so that each load feeds five multiply-adds."""
@@ -70,13 +81,17 @@ def tap_weights(stencil: Stencil, coefficients: NDArray) -> NDArray:
 
 
 @kernel
-def apply(stencil: Stencil, weights: NDArray, buffer: NDArray, cells: int) -> None:
-    """Overwrite the first `cells` of the stencil's targets, rounded up to whole Vectors, with their sums."""
-    groups, offsets = stencil.groups, stencil.offsets
+def apply(stencil: Stencil, weights: NDArray, buffer: NDArray, cells: int, soon: tuple) -> None:
+    """Overwrite the first `cells` of the stencil's targets, rounded up to whole Vectors, with their sums.
+
+    Meanwhile it fetches the two arrays that will be needed `soon`.
+    """
+    groups, offsets, fetched = stencil.groups, stencil.offsets, 0
     for group in range(len(groups)):
         for cell in range(0, cells, WIDTH):
             a = b = c = d = e = full(0)
             for tap in range(np.uintp(groups[group, 0]), np.uintp(groups[group, 1])):
+                fetched = _fetch(soon, fetched)
                 x = load(buffer, offsets[tap] + cell)
                 a += x * weights[tap, 0]
                 b += x * weights[tap, 1]
@@ -91,13 +106,13 @@ def apply(stencil: Stencil, weights: NDArray, buffer: NDArray, cells: int) -> No
 
 
 @kernel
-def correlate(stencil: Stencil, buffer: NDArray, cells: int, sums: NDArray) -> None:
+def correlate(stencil: Stencil, buffer: NDArray, cells: int, sums: NDArray, soon: tuple) -> None:
     """Add Σₚ buffer[target + p] · buffer[tap + p] to `sums` (FAN, taps · LANES), leaving lanes unsummed.
 
     Where the targets hold a loss's gradient, these are its gradients for the coefficients. Each register takes one
     tap, so the stencil's `tap_multiple` must be `REGISTERS`.
     """
-    groups, offsets = stencil.groups, stencil.offsets
+    groups, offsets, fetched = stencil.groups, stencil.offsets, 0
     for group in range(len(groups)):
         first_tap, end_tap, at_a, at_b, at_c, at_d, at_e = groups[group]
         for tap in range(first_tap, end_tap, REGISTERS):
@@ -105,6 +120,7 @@ def correlate(stencil: Stencil, buffer: NDArray, cells: int, sums: NDArray) -> N
             a, b, c = load(sums, (0, slot)), load(sums, (1, slot)), load(sums, (2, slot))
             d, e = load(sums, (3, slot)), load(sums, (4, slot))
             for cell in range(0, cells, LANES):
+                fetched = _fetch(soon, fetched)
                 x = load_each(buffer, cell, offsets, tap)
                 a += x * load_repeated(buffer, at_a + cell)
                 b += x * load_repeated(buffer, at_b + cell)
@@ -129,3 +145,11 @@ def coefficient_sums(stencil: Stencil, sums: NDArray, count: int) -> NDArray:
                 lanes += sums[target, np.uintp(tap * LANES + lane)]
             result[stencil.coefficients[tap, target]] += lanes
     return result
+
+
+@kernel
+def _fetch(arrays: tuple, fetched: int) -> int:
+    """Ask for the next cache line of two arrays, while the multiply-adds leave the memory bus idle."""
+    prefetch(arrays[0], fetched)
+    prefetch(arrays[1], fetched)
+    return fetched + 16

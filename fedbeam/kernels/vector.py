@@ -149,6 +149,22 @@ def load_each(typing: Any, array: Any, index: Any, offsets: Any, first: Any) -> 
 
 
 @intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Start fetching array.flat[index], or the array's end if that comes first, into the second-level cache."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        values, wanted = context.make_array(array)(context, builder, arguments[0]), arguments[1]
+        within = builder.select(builder.icmp_signed("<", wanted, values.nitems), wanted, values.nitems)
+        address = builder.gep(values.data, [within])
+        hint = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
+        to_read, level, as_data = _INT(0), _INT(2), _INT(1)
+        function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
+        builder.call(function, [address, to_read, level, as_data])
+
+    return types.void(array, types.intp), emit
+
+
+@intrinsic
 def total(typing: Any, values: Any) -> Any:
     """The sum over all lanes."""
 

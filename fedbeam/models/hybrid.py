@@ -38,6 +38,7 @@ class HybridNet(nn.Module):
             self.paths.get_parameter("4.bias").copy_(torch.tensor([0, -2, 1.5, -2, 1.5]))
 
     def inputs(self, samples: Samples) -> tuple[NDArray, ...]:
+        """Each candidate path's features, fractional beams and absent flag, from the position and the scan."""
         return path_inputs(samples, surroundings.scanned)
 
     def forward(self, features: Tensor, pointing: Tensor, absent: Tensor) -> Tensor:

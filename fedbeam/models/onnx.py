@@ -58,7 +58,7 @@ def to_onnx(saved: SavedModel) -> bytes:
 def _preprocessing(model: nn.Module, site: Site) -> str:
     grid, (centre, spread) = site.grid, position_scale(site.grid)
     voxels = (
-        f"LIDAR points are in world metres. Drop those with z <= {lidar.GROUND_CLEARANCE} or at least {lidar.RANGE:g} m "
+        f"In world metres, drop LIDAR points with z <= {lidar.GROUND_CLEARANCE} or at least {lidar.RANGE:g} m "
         f"from the vehicle. A point's voxel is round((point - {grid.origin}) / {grid.cell}), clipped to {grid.shape}. "
         f"Voxels are 1 for an obstacle, -1 for the base station at {site.base_station}, -2 for the vehicle, else 0. "
     )

@@ -1,4 +1,4 @@
-"""The network of Zecchin et al., "LIDAR and Position-Aided mmWave Beam Selection" (2021), as in their released code."""
+"""The network of Zecchin et al. (2021), as in their released code."""
 
 import math
 

@@ -59,7 +59,8 @@ def _quoted(name: str) -> str:
 
 
 def _without_learning(study: Study) -> str:
-    baselines = study.baselines(study.split)
+    if not (baselines := study.baselines(study.split)):
+        return ""
     (top1, first), (top10, second) = (
         max((known[metric] or 0, name) for name, known in baselines.items()) for metric in ("top1", "top10")
     )

@@ -61,6 +61,8 @@ def vehicles(study: Study) -> Iterator[Picture]:
 def street_maps(study: Study) -> Iterator[Picture]:
     for cell in {cell.partition: cell for cell in study.deals}.values():
         seed, run = next(iter(cell.by_seed.items()))
+        if "train/position" not in run.details:  # A deployed server never sees the vehicles' rows.
+            continue
         site, position, holder = (
             Site(**run.summary["site"]),
             run.details["train/position"],

@@ -22,6 +22,7 @@ from sim.naming import LABEL, PATHS, SEED, identity
 from sim.settings import OPTIONS, choices, configure, flatten, read_document, typed
 
 MAX_RUNS = 10_000
+SHARED_WITH_PRETRAINING = ("model.name", "model.attention", "model.width", "run.rounds", "run.workers", "run.device")
 
 Axes = dict[str, list[Any]]
 """Each key's values."""
@@ -33,6 +34,8 @@ class SweepTable(Description):
     title: str | None = None
     seeds: int | None = Field(default=None, gt=0, le=MAX_RUNS)
     arms: tuple[dict[str, Any], ...] = ()
+    pretraining: dict[str, Any] | None = None
+    """A run to make first. Arms start from it with model.init = "pretrained"."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +44,7 @@ class Plan:
     configs: list[Config]
     """Seed by seed, so that a sweep that is stopped early has whole comparisons."""
     varied: set[str]
+    pretraining: Config | None
 
 
 def make_plan(source: str | Path | None, given: Mapping[str, Any], seeds: int | None) -> Plan:
@@ -63,7 +67,17 @@ def make_plan(source: str | Path | None, given: Mapping[str, Any], seeds: int | 
     varied = {key for key in FIELDS if len({repr(settings.get(key)) for settings in asked}) > 1}
     if fixed := varied.intersection(WHERE_IT_RUNS):
         raise InputError(f"{min(fixed)} changes no result, so it takes one value for the whole sweep")
-    return Plan(table.title, sorted(distinct.values(), key=lambda config: config.run.seed), varied)
+    by_seed = sorted(distinct.values(), key=lambda config: config.run.seed)
+    return Plan(table.title, by_seed, varied, _pretraining(table, overrides))
+
+
+def _pretraining(table: SweepTable, overrides: Axes) -> Config | None:
+    if table.pretraining is None:
+        return None
+    shared = {
+        key: values[0] for key, values in overrides.items() if key in SHARED_WITH_PRETRAINING and len(values) == 1
+    }
+    return configure({LABEL: "pre-training", "run.report": False} | flatten(table.pretraining) | shared)
 
 
 def _sweep_table(table: Any) -> SweepTable:

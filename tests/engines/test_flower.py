@@ -14,6 +14,7 @@ from sim import data, flower_app, flower_grid
 from sim.flower_node import client_app
 from sim.folder import RunFolder
 from sim.grid import SimulatedGrid
+from sim.report import report
 from sim.run import run
 
 ROOT = Path(__file__).parents[2]
@@ -139,6 +140,7 @@ def test_a_server_without_rows_reports_what_it_knows_and_no_more(shards, setting
     assert deployed.summary["test"] == local.summary["test"] | {"references": {}}
     assert deployed.summary["data"]["train"]["rows"] == 60 and "train/position" not in deployed.details
     assert deployed.summary["site"] == local.summary["site"]
+    assert report("flower", quiet=True).is_file()
 
 
 @pytest.mark.parametrize(

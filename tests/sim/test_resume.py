@@ -4,6 +4,7 @@ import os
 import random
 import resource
 import signal
+import subprocess
 import time
 
 import pytest
@@ -31,6 +32,17 @@ def stop_after(rounds, start, monkeypatch):
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(display, "round_line", interrupting)
         start()
+
+
+def survivors(group):
+    """The live processes of a process group, once those that are being killed have had a moment."""
+    for _ in range(100):
+        table = subprocess.run(["ps", "-A", "-o", "pgid=,stat="], capture_output=True, text=True, check=True).stdout
+        alive = [line for line in table.splitlines() if line.split()[0] == str(group) and "Z" not in line]
+        if not alive:
+            break
+        time.sleep(0.02)
+    return alive
 
 
 def wait_for_a_round(process):
@@ -85,8 +97,7 @@ def test_resuming_after_kill_9(command, small_run, tmp_path, strategy):
             time.sleep(moments.uniform(0, 3 * unbroken.metrics.seconds.min()))
             process.kill()
         assert process.returncode == -signal.SIGKILL
-        with pytest.raises(ProcessLookupError):
-            os.killpg(process.pid, 0)
+        assert survivors(process.pid) == []
     assert_same(
         small_run(strategy=strategy, rounds=rounds, fraction=0.75, out=tmp_path / "broken", resume=True), unbroken
     )

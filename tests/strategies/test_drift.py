@@ -39,7 +39,7 @@ class Logits(nn.Module):
 def log_odds_after(strategy, rounds, steps, lr=0.5, lost=()):
     site = ROSSLYN.model_copy(update={"arrays": Arrays(tx=2, rx=1)})
     samples = Samples(position=np.zeros((60, 3)), best_beam=LABELS, site=site)
-    plain = {"anneal": 0, "curriculum": "off", "weight_decay": 0, "clip_norm": 0}
+    plain = {"warmup": 0, "anneal": 0, "curriculum": "off", "weight_decay": 0, "clip_norm": 0}
     recipe = Recipe(optimizer="sgd", lr=lr, batch_size=60, local_epochs=steps, **plain)
     with Workers(1) as workers:
         trainer = Trainer(Logits(), samples, recipe, workers)
