@@ -72,8 +72,8 @@ class Vehicle:
         mask = layout.unpack_mask(state.array_records[MASK]) if SURVIVORS in arrays else None
         received = layout.unpack(arrays, mask)
         start = self.trainer.tensor(received[: self.trainer.parameter_count])
-        lr, optimizer = recipe.learning_rate(round_number, self.rounds), self._optimizer(state, start)
-        pull = self._pull(request, state, start)
+        lr = recipe.learning_rate(round_number, self.rounds, 1.0 if mask is None else float(mask.mean()))
+        optimizer, pull = self._optimizer(state, start), self._pull(request, state, start)
         trained = self.trainer.train(received, rows, optimizer, lr, rng, mask, pull)
 
         metrics = MetricRecord({EXAMPLES: len(rows), "train_loss": trained.loss})

@@ -15,6 +15,7 @@ class Recipe(Description):
     lr: float = Field(default=0.03, gt=0, description="the vehicles' learning rate, at its peak")
     warmup: float = Field(default=0.1, ge=0, le=1, description="the first share of the rounds, over which lr rises")
     anneal: float = Field(default=0.3, ge=0, le=1, description="the last share of the rounds, over which it falls")
+    max_boost: float = Field(default=10.0, ge=1, description="under a mask lr grows as 1/density, up to this factor")
     momentum: float = Field(default=0.97, ge=0, lt=1, description="Adam's β₁")
     epsilon: float = Field(default=0.005, gt=0, description="Adam's ε")
     weight_decay: float = Field(default=0.02, ge=0, description="each step shrinks weights, not biases, by lr × this")
@@ -27,6 +28,8 @@ class Recipe(Description):
     )
     curriculum: Curriculum = Field(default="on", description="LOS rows first, all rows throughout, or NLOS rows first")
 
-    def learning_rate(self, round_number: int, rounds: int) -> float:
+    def learning_rate(self, round_number: int, rounds: int, density: float = 1.0) -> float:
+        """A pruned unit sums fewer weights, so each must move further to change it as much."""
         rounds_left = rounds - round_number + 1
-        return self.lr * min(1, round_number / max(1, self.warmup * rounds), rounds_left / max(1, self.anneal * rounds))
+        ramp = min(1, round_number / max(1, self.warmup * rounds), rounds_left / max(1, self.anneal * rounds))
+        return self.lr * ramp * min(1 / density, self.max_boost)

@@ -76,7 +76,7 @@ class Run(Description):
     snr_db: float = Field(
         default=10.0, ge=-100, le=100, description="the median row's best-beam SNR, for the `rate` metrics"
     )
-    device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="where to compute; auto is the CPU")
+    device: Literal["auto", "cpu", "cuda"] = Field(default="auto", description="where to compute (auto picks the CPU)")
     engine: Literal["local", "ray"] = Field(default="local", description="where the vehicles run")
     ray_address: str | None = Field(default=None, description="an existing Ray cluster to use")
     workers: int | None = Field(default=None, gt=0, le=4096, description="cores to use (default: all)")

@@ -14,22 +14,24 @@ Settings = dict[str, Any]
 PRUNING = {
     "strategy.sparsity": 0.6,
     "strategy.pruning": "unstructured",
-    "strategy.prune_start": 0.2,
-    "strategy.prune_end": 0.7,
-    "strategy.prune_steps": 10,
+    "strategy.prune_start": 0.25,
+    "strategy.prune_end": 0.65,
+    "strategy.prune_steps": 25,
 }
 SERVER_OPTIMIZER_OF = {"fedavgm": "momentum", "fedadam": "adam", "fedyogi": "yogi"}
 ADAM: Settings = {"client.optimizer": "adam"}
 CENTRAL: Settings = {"strategy.name": "central"}
-FROM_SCRATCH: Settings = {"model.init": None}
+LOCAL: Settings = {"strategy.name": "local"}
+SGD: Settings = {"client.optimizer": "sgd"}
+UNDER_SERVER_MOMENTUM = {"strategy.server_momentum": 0.8, "client.lr": 0.015, "client.momentum": 0.5}
 PATH_MODELS: list[tuple[Settings, Settings]] = [
     ({}, {"run.rounds": 30, "client.batch_size": 32, "client.curriculum": "off", "client.warmup": 0.0}),
-    (ADAM, {"client.lr": 0.006, "client.weight_decay": 0.2, "client.clip_norm": 0.0}),
-    (ADAM, {"client.momentum": 0.9, "client.epsilon": 0.003}),
-    (ADAM | FROM_SCRATCH, {"client.lr": 0.03}),
-    (ADAM | CENTRAL, {"client.lr": 0.001, "client.weight_decay": 0.4, "run.rounds": 15}),
-    (ADAM | CENTRAL | FROM_SCRATCH, {"client.lr": 0.005}),
+    (ADAM, {"client.lr": 0.03, "client.weight_decay": 0.2, "client.clip_norm": 0.0}),
+    (ADAM, {"client.momentum": 0.9, "client.epsilon": 0.003, "client.max_boost": 1.0}),
+    (ADAM | CENTRAL, {"client.lr": 0.005, "client.weight_decay": 0.4, "run.rounds": 15}),
 ]
+REFINING = 0.2
+"""The share of the usual learning rate for a run that starts from trained weights."""
 
 TUNED: list[tuple[Settings, Settings]] = [
     # Where the left side holds, the right side's defaults apply. Later lines win.
@@ -37,11 +39,12 @@ TUNED: list[tuple[Settings, Settings]] = [
     ({"strategy.name": "fedprox"}, {"strategy.mu": 0.01}),
     ({"strategy.name": "trimmed-mean"}, {"strategy.tolerated": 0.25}),
     ({"strategy.name": "krum"}, {"strategy.tolerated": 0.25}),
-    ({"strategy.server_optimizer": "momentum"}, {"strategy.server_lr": 1.0, "strategy.server_momentum": 0.6}),
-    ({"strategy.server_optimizer": "adam"}, {"strategy.server_lr": 0.02, "strategy.server_momentum": 0.6}),
-    ({"strategy.server_optimizer": "yogi"}, {"strategy.server_lr": 0.02, "strategy.server_momentum": 0.6}),
-    ({"client.optimizer": "sgd"}, {"client.lr": 0.1, "client.keep_state": False, "client.clip_norm": 2.0}),
-    ({"strategy.name": "central"}, {"client.lr": 0.002}),
+    ({"strategy.server_optimizer": "momentum"}, UNDER_SERVER_MOMENTUM | {"strategy.server_lr": 1.0}),
+    ({"strategy.server_optimizer": "adam"}, UNDER_SERVER_MOMENTUM | {"strategy.server_lr": 0.03}),
+    ({"strategy.server_optimizer": "yogi"}, UNDER_SERVER_MOMENTUM | {"strategy.server_lr": 0.03}),
+    (CENTRAL, {"client.lr": 0.016, "client.batch_size": 64}),
+    (LOCAL, {"client.lr": 0.008}),
+    (SGD, {"client.lr": 0.5, "client.keep_state": False, "client.weight_decay": 0.0, "client.max_boost": 1.0}),
     ({"model.name": "paper"}, {"model.attention": "embedded", "model.width": 64}),
     *(({"model.name": name} | when, values) for name in ("hybrid", "position") for when, values in PATH_MODELS),
 ]
@@ -86,4 +89,6 @@ def completed(given: Settings) -> Settings:
             defaults |= values
     if given.get("strategy.densities") is not None:
         defaults |= {"strategy.sparsity": 0.0, "strategy.averaging": "holders"}
+    if given.get("model.init") is not None:
+        defaults["client.lr"] = round(REFINING * defaults["client.lr"], 9)
     return defaults | given

@@ -22,9 +22,9 @@ class Schedule:
 
     sparsity: float
     rounds: int
-    start: float = 0.2
-    end: float = 0.7
-    steps: int = 10
+    start: float = 0.25
+    end: float = 0.65
+    steps: int = 25
 
     def sparsity_in(self, server_round: int) -> float:
         first = min(max(2, round(self.start * self.rounds) + 1), self.rounds)
@@ -37,8 +37,9 @@ class Schedule:
 class SmallestWeights:
     """Unstructured pruning: the weights of least magnitude go. Biases and `buffers` stay.
 
-    Layers differ in scale, so each weight's square is taken relative to the sum of the squares that are at least as
-    large in its layer (LAMP; Lee et al., 2021). A layer's largest weight scores 1, so no layer is cut through.
+    A weight scores w² / ∛Σv², over the weights v of its layer that are at least as large. Plain magnitudes would empty
+    the convolutions, whose weights are small; dividing by the whole sum (LAMP; Lee et al., 2021) would starve the wide
+    output layer. A layer's largest weight always stays.
     """
 
     buffers: Collection[str] = ()
@@ -49,7 +50,7 @@ class SmallestWeights:
             if len(layout.shapes[name]) > 1 and name not in self.buffers:
                 squares = np.square(weights[span] * mask[span], dtype=np.float64)
                 order = np.argsort(-squares, kind="stable")
-                scores[span][order] = squares[order] / np.maximum(squares[order].cumsum(), np.finfo(float).tiny)
+                scores[span][order] = squares[order] / np.cbrt(squares[order].cumsum() + np.finfo(float).tiny)
                 scores[span][order[0]] = np.inf
         scores[~mask] = -1
         weakest = np.argsort(scores, kind="stable")[:zeros]
