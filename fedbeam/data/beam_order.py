@@ -90,7 +90,7 @@ def settle(evidence: dict[str, Evidence], stated: str, implied: str | None, name
     if not shown:
         raise InputError(
             f"the labels of {name} don't follow the geometry in either beam order ({describe(evidence)}), "
-            f"so they may belong to other rows; if they are right, {remedy}"
+            f"so they may belong to other rows or count from 1; if they are right, {remedy}"
         )
     if (row := evidence[shown].first_stray_row()) is not None:
         raise InputError(

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -18,6 +19,9 @@ if TYPE_CHECKING:
 
 TO_MAGNITUDE = {"magnitude": np.asarray, "power": np.sqrt, "db": lambda decibels: 10 ** (decibels / 20)}
 
+Parts = Mapping[str, NDArray]
+"""Labels by the name of their file or argument, in row order."""
+
 
 def real(values: NDArray) -> NDArray[np.float32]:
     """Magnitudes of complex values. The official files store real ones as complex, and those keep their sign."""
@@ -25,19 +29,20 @@ def real(values: NDArray) -> NDArray[np.float32]:
         return (np.abs(values) if np.iscomplexobj(values) and values.imag.any() else values.real).astype(np.float32)
 
 
-def with_best_beam(samples: Samples, beam: NDArray, order: str, name: str) -> Samples:
-    """`samples` with the best beam pairs (N,) from `name`, numbered in `order`."""
+def with_best_beam(samples: Samples, parts: Parts, order: str) -> Samples:
+    """`samples` with the best beam pairs (N,) in `parts`, numbered in `order`."""
+    name, beam = joined(parts)
     checks.same_rows({f"the positions of {samples.origin}": samples.position, name: beam})
     checks.beam_numbers(beam, samples.site.arrays.beams, name)
-    return _numbered(samples, beam.astype(np.int64), order, None, name)[0]
+    return _numbered(samples, beam.astype(np.int64), order, None, parts)[0]
 
 
-def with_values(samples: Samples, values: NDArray[np.float32], order: str, scale: str, name: str) -> Samples:
+def with_values(samples: Samples, parts: Parts, order: str, scale: str) -> Samples:
     """`samples` with what a value for each beam pair tells: (N, beams), (N, Tx, Rx) or (N, Rx, Tx).
 
     One-hot rows give only the best beam. Thresholded or normalised rows give soft labels too. Only raw rows are gains.
     """
-    arrays = samples.site.arrays
+    arrays, (name, values) = samples.site.arrays, joined(parts)
     orders = {(arrays.rx, arrays.tx): RX_MAJOR, (arrays.tx, arrays.rx): TX_MAJOR}
     if scale not in TO_MAGNITUDE:
         raise InputError(f"unknown gain scale {scale!r}; choose from {', '.join(TO_MAGNITUDE)}")
@@ -51,7 +56,7 @@ def with_values(samples: Samples, values: NDArray[np.float32], order: str, scale
         with np.errstate(over="ignore"):
             values = TO_MAGNITUDE[scale](values)  # type: ignore[operator]
     checks.beam_values(values, name)
-    samples, order = _numbered(samples, values.argmax(axis=1), order, implied, name)
+    samples, order = _numbered(samples, values.argmax(axis=1), order, implied, parts)
     if np.count_nonzero(values) == len(values):
         return samples
     field = "soft_labels" if checks.are_targets(values) else "gains"
@@ -60,9 +65,20 @@ def with_values(samples: Samples, values: NDArray[np.float32], order: str, scale
     return replace(samples, **{field: from_rx_major(arrays, values) if order == RX_MAJOR else values})  # type: ignore[arg-type]
 
 
-def _numbered(samples: Samples, beam: NDArray, stated: str, implied: str | None, name: str) -> tuple[Samples, str]:
-    evidence = beam_order.weigh(samples.site, samples.position, beam)
-    order = beam_order.settle(evidence, stated, implied, name)
+def joined(parts: Parts) -> tuple[str, NDArray]:
+    """One name and one array for all of `parts`."""
+    name, arrays = " + ".join(parts), list(parts.values())
+    if len({array.shape[1:] for array in arrays}) > 1:
+        raise InputError(f"the rows of {name} differ in shape from file to file")
+    return name, np.concatenate(arrays) if len(arrays) > 1 else arrays[0]
+
+
+def _numbered(samples: Samples, beam: NDArray, stated: str, implied: str | None, parts: Parts) -> tuple[Samples, str]:
+    name, evidence = " + ".join(parts), beam_order.weigh(samples.site, samples.position, beam)
+    order, end = beam_order.settle(evidence, stated, implied, name), 0
+    for part, own in parts.items():  # A large file would outvote a small one whose order or rows are wrong.
+        rows = slice(end, end := end + len(own))
+        beam_order.settle(beam_order.weigh(samples.site, samples.position[rows], beam[rows]), stated, order, part)
     note = f"{name}: {order}{'' if stated == 'auto' or implied else ', as stated'}; {beam_order.describe(evidence)}"
     best_beam = beam_order.renumber(samples.site.arrays, beam, order)
     return replace(samples, best_beam=best_beam, notes=(*samples.notes, note)), order

@@ -94,9 +94,9 @@ class Samples:
             samples = replace(samples, lidar=np.stack(scans))
         if gains is not None:
             values = labels.real(checks.numbers(gains, "gains"))
-            samples = labels.with_values(samples, values, beam_order, gain_scale, "gains")
+            samples = labels.with_values(samples, {"gains": values}, beam_order, gain_scale)
         if best_beam is not None:
-            samples = labels.with_best_beam(samples, checks.numbers(best_beam, "best_beam"), beam_order, "best_beam")
+            samples = labels.with_best_beam(samples, {"best_beam": checks.numbers(best_beam, "best_beam")}, beam_order)
         return samples
 
     def __len__(self) -> int:

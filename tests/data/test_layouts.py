@@ -86,6 +86,24 @@ def test_labels_go_to_the_test_rows(rows, tmp_path):
     assert_array_equal(np.concatenate([splits.train.best_beam, splits.test.best_beam]), rows.best)
 
 
+def test_a_label_file_completes_a_bundle_without_labels(rows, tmp_path):
+    layouts.save(tmp_path / "s009.npz", POS=rows.position, LIDAR=rows.voxels)
+    layouts.write_labels(tmp_path / "beam_test_label.csv", rows.best)
+    assert_holds(load(tmp_path).train, rows, ("position", "voxels", "best"))
+
+
+def test_a_large_file_does_not_vouch_for_a_small_one(tmp_path):
+    rows = layouts.made_up_rows(620, seed=1, obstacles=0)
+    layouts.write_bundle(tmp_path / "s010_train.npz", rows[:500])
+    layouts.write_bundle(tmp_path / "s010_val.npz", rows[500:], Y=rows.gains[500:].reshape(-1, 256))
+    for order in ("auto", "rx-major"):
+        with pytest.raises(InputError, match=r"Y in s010_val\.npz should be rx-major, but are tx-major"):
+            load(tmp_path, beam_order=order)
+    layouts.write_bundle(tmp_path / "s010_val.npz", rows[500:], Y=rows.gains[499:-1].mT.reshape(-1, 256))
+    with pytest.raises(InputError, match=r"labels of Y in s010_val\.npz don't follow the geometry"):
+        load(tmp_path)
+
+
 def test_rays_give_the_organisers_gains(any_rows, tmp_path):
     rays = layouts.made_up_rays(any_rows, 4)
     layouts.write_table(tmp_path, any_rows)

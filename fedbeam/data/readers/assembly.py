@@ -52,17 +52,16 @@ def assemble(files: Fileset, beam_order: str, gain_scale: str) -> Samples:
     samples = _with_lidar(samples, files, table)
 
     if values := _column(files, "Y", BEAMS, "output_classification"):
-        samples = labels.with_values(samples, _read(values, labels.real), beam_order, gain_scale, _name(values))
+        samples = labels.with_values(samples, _parts(values, labels.real), beam_order, gain_scale)
     elif RAYS in files.used:
         gains = episodes.ray_gains(files.used[RAYS], table)
-        samples = labels.with_values(samples, gains, beam_order, "magnitude", f"the rays of {files.name}")
+        samples = labels.with_values(samples, {f"the rays of {files.name}": gains}, beam_order, "magnitude")
         samples = replace(samples, estimated=samples.estimated | {"gains", "best_beam"})
     return with_label_files(samples, files.paths(LABELS), beam_order) if LABELS in files.used else samples
 
 
 def with_label_files(samples: Samples, paths: list[Path], beam_order: str) -> Samples:
-    beams = np.concatenate([tables.read_labels(path) for path in paths])
-    samples = labels.with_best_beam(samples, beams, beam_order, " + ".join(path.name for path in paths))
+    samples = labels.with_best_beam(samples, {path.name: tables.read_labels(path) for path in paths}, beam_order)
     return replace(samples, estimated=samples.estimated - {"best_beam"})
 
 
@@ -126,8 +125,10 @@ def _blocks(column: Column) -> Iterator[NDArray]:
     return chain.from_iterable(npz.blocks(path, key) for path in paths)
 
 
+def _parts(column: Column, convert: Callable[[NDArray], NDArray]) -> labels.Parts:
+    paths, key = column
+    return {_name(([path], key)): np.concatenate([*map(convert, npz.blocks(path, key))]) for path in paths}
+
+
 def _read(column: Column, convert: Callable[[NDArray], NDArray] = np.asarray) -> NDArray:
-    blocks = [convert(block) for block in _blocks(column)]
-    if len({block.shape[1:] for block in blocks}) > 1:
-        raise InputError(f"the rows of {_name(column)} differ in shape from file to file")
-    return np.concatenate(blocks)
+    return labels.joined(_parts(column, convert))[1]

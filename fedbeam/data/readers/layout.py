@@ -29,13 +29,10 @@ NAMES = {
     VOXELS: re.compile(r"lidar_(?:input_)?(?:train|validation|test)\b.*\.npz"),
     BEAMS: re.compile(r"beams?_output_(?:train|validation|test)\b.*\.npz"),
 }
-SUPERSEDES = {
-    BUNDLE: (OBSTACLES, SCANS, RAYS, LABELS),
-    VOXELS: (OBSTACLES, SCANS),
-    OBSTACLES: (SCANS,),
-    BEAMS: (RAYS, LABELS),
-}
+SUPERSEDES = {VOXELS: (OBSTACLES, SCANS), OBSTACLES: (SCANS,), BEAMS: (RAYS, LABELS)}
 """The organisers made the later forms from the earlier, so where both are present the finished one is read."""
+BUNDLED = {"LIDAR": VOXELS, "Y": BEAMS}
+"""The kind of file that each of a bundle's arrays stands for."""
 
 
 @dataclass(frozen=True)
@@ -147,10 +144,11 @@ def _fileset(name: str, files: list[File]) -> Fileset:
     kinds = defaultdict(list)
     for file in sorted(files, key=lambda file: PARTS.index(file.part)):
         kinds[file.kind].append(file)
-    for rival in (VOXELS, BEAMS):
-        if BUNDLE in kinds and rival in kinds:
-            raise _ambiguous(kinds[BUNDLE][0], kinds[rival][0])
-    superseded = {earlier for kind in kinds for earlier in SUPERSEDES.get(kind, ())}
+    bundled = {BUNDLED[key]: file for file in kinds.get(BUNDLE, ()) for key in BUNDLED if key in npz.keys(file.path)}
+    for rival, bundle in bundled.items():
+        if rival in kinds:
+            raise _ambiguous(bundle, kinds[rival][0])
+    superseded = {earlier for kind in (*kinds, *bundled) for earlier in SUPERSEDES.get(kind, ())}
     used = {kind: _distinct(found) for kind, found in kinds.items() if kind not in superseded}
     scenario = next((file.scenario for file in files if file.scenario), None)
     name = f"{scenario} in {name}" if scenario and scenario not in name else name
