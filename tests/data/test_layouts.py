@@ -190,6 +190,8 @@ def test_missing_pieces_are_named(rows, tmp_path):
         return str(refused.value)
 
     assert "nor a path that exists" in refusal(tmp_path / "absent")
+    (tmp_path / "scene.toml").touch()
+    assert "give twin:" in refusal(tmp_path / "scene.toml")
     assert "holds no Raymobtime files" in refusal(tmp_path)
     assert "no positions" in refusal(layouts.save(tmp_path / "a" / "lidar_train.npz", input=rows.voxels))
     assert "no positions" in refusal(tmp_path / "a")

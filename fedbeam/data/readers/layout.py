@@ -90,6 +90,8 @@ def discover(path: Path) -> list[Fileset]:
 def _lone_kind(path: Path) -> str:
     if path.suffix.lower() in (".csv", ".tsv", ".txt"):
         return TABLE
+    if path.suffix.lower() == ".toml":
+        raise InputError(f"{path} is not data; if it describes a scene, give twin:{path}")
     keys = npz.keys(path)
     if "POS" not in keys and "coordinates" not in keys:
         held = ", ".join(sorted(keys)[:5]) or "nothing"
