@@ -8,7 +8,6 @@ from pathlib import Path
 
 import numpy as np
 from matplotlib.figure import Figure
-from scipy.spatial import KDTree
 
 from fedbeam import beams, metrics, twin
 from fedbeam.data import lidar, sources
@@ -16,11 +15,12 @@ from fedbeam.data.readers.tables import read_coordinates
 from fedbeam.data.samples import Samples
 from fedbeam.data.sightline import direct_ray_clear
 from fedbeam.evaluation import Evaluator
+from fedbeam.models.references import nearest_neighbours
 from fedbeam.models.saved import read_model
+from fedbeam.replicas import Replicas
 from fedbeam.workers import Workers
 
 HEIGHTS = {"car": 1.59, "bus": 3.2, "truck": 4.3}
-NEIGHBOURS = 50
 
 
 def percent(*shares):
@@ -49,14 +49,6 @@ def traffic_figures(samples):
     }
 
 
-def neighbour_hits(known, asked):
-    """Whether the best beam is in the top 1, 5 and 10 of a rank-weighted vote of the nearest `known` positions."""
-    _, nearest = KDTree(known.position[:, :2]).query(asked.position[:, :2], NEIGHBOURS)
-    votes = np.tile(beam_spread(known) / NEIGHBOURS**2, (len(asked), 1))  # frequent beams break ties
-    np.add.at(votes, (np.arange(len(asked))[:, None], known.best_beam[nearest]), 1 / np.arange(5, NEIGHBOURS + 5))
-    return metrics.select(votes, asked.best_beam, None, metrics.REPORTED_K)[0]
-
-
 def beam_spread(samples):
     return np.bincount(samples.best_beam, minlength=samples.site.arrays.beams) / len(samples)
 
@@ -64,8 +56,10 @@ def beam_spread(samples):
 def scan_and_beam_figures(samples, calibration, held_out, model):
     direct, clear = samples.best_beam == beams.direct_beam(samples.site, samples.position), direct_ray_clear(samples)
     occupancy, real_occupancy = ((rows.lidar != 0).mean(axis=0).ravel() for rows in (samples, calibration))
-    with Workers(1) as workers:
-        hits = Evaluator(model, samples, workers).outcomes(model).hits
+    replicas = Replicas(model)
+    with Workers() as workers:
+        hits = Evaluator(replicas, samples, workers).outcomes(replicas.initial).hits
+    neighbours_hits, _ = metrics.select(nearest_neighbours(samples, held_out), held_out)
     return {
         "Cells occupied": percent(occupancy.mean()),
         "Occupied at 0 / 2 / 4 / 6 m": percent(*((samples.lidar >> level & 1).mean() for level in (0, 2, 4, 6))),
@@ -78,7 +72,7 @@ def scan_and_beam_figures(samples, calibration, held_out, model):
         "… for car / bus / truck": by_type(samples, direct),
         "… if the direct ray is clear / is not": percent(direct[clear].mean(), direct[~clear].mean()),
         "Authors' embedded weights, top-1 / 5 / 10": percent(*hits.mean(axis=0)),
-        "Nearest neighbours from these rows, on `s010_val`": percent(*neighbour_hits(samples, held_out).mean(axis=0)),
+        "Nearest neighbours from these rows, on `s010_val`": percent(*neighbours_hits.mean(axis=0)),
     }
 
 

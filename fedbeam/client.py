@@ -73,6 +73,7 @@ class Vehicle:
         received = layout.unpack(arrays, mask)
         start = self.trainer.tensor(received[: self.trainer.parameter_count])
         lr = recipe.learning_rate(round_number, self.rounds, 1.0 if mask is None else float(mask.mean()))
+        lr = cast(float, config.get("lr", lr))  # Flower's strategies may set it, by convention under this key.
         optimizer, pull = self._optimizer(state, start), self._pull(request, state, start)
         trained = self.trainer.train(received, rows, optimizer, lr, rng, mask, pull)
 

@@ -1,46 +1,45 @@
 """Scoring a model on held-out samples."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import nn
 
 from fedbeam import metrics
 from fedbeam.data.samples import Samples
 from fedbeam.metrics import REPORTED_K, Outcomes
 from fedbeam.models.inputs import batch, inputs_for
+from fedbeam.payload import Vector
+from fedbeam.replicas import Replicas
 from fedbeam.workers import Workers
 
 BATCH = 64
 """Rows a forward pass: enough to hide Python's cost, few enough to keep activations in the cache."""
-TASK = 2 * BATCH
+TASK = 4 * BATCH
 
 
 class Evaluator:
-    """Prepares `samples` once, for any number of models with the same inputs as `model`."""
+    """Prepares `samples` once, for any weights of one model. Each core has its own copy, as models may keep state."""
 
-    def __init__(self, model: nn.Module, samples: Samples, workers: Workers) -> None:
-        self.samples, self._workers = samples, workers
-        self._inputs = inputs_for(model, samples)
+    def __init__(self, replicas: Replicas, samples: Samples, workers: Workers) -> None:
+        self.samples, self._replicas, self._workers = samples, replicas, workers
+        self._inputs = inputs_for(replicas.model, samples)
 
-    def outcomes(self, model: nn.Module, ks: Sequence[int] = REPORTED_K) -> Outcomes:
-        parts = self._each_task(model, lambda rows, scores: metrics.select(scores, self.samples[rows], ks))
-        return metrics.gather(self.samples, parts, ks)
+    def outcomes(self, weights: Vector, ks: Sequence[int] = REPORTED_K) -> Outcomes:
+        def select(first: int) -> tuple[NDArray, NDArray]:
+            return metrics.select(self.some_scores(weights, first), self.samples[first : first + TASK], ks)
 
-    def scores(self, model: nn.Module) -> NDArray[np.float32]:
+        return metrics.gather(self.samples, self._workers.map(select, range(0, len(self.samples), TASK)), ks)
+
+    def scores(self, weights: Vector) -> NDArray[np.float32]:
         """(N, beams)"""
-        return np.concatenate(self._each_task(model, lambda rows, scores: scores))
+        return np.concatenate(self._workers.map(partial(self.some_scores, weights), range(0, len(self.samples), TASK)))
 
-    def _each_task(self, model: nn.Module, digest: Callable) -> list:
-        count = len(self.samples)
-
-        @torch.inference_mode()
-        def task(first: int) -> object:
-            starts = range(first, min(first + TASK, count), BATCH)
-            scores = torch.cat([model(*batch(self._inputs, slice(start, start + BATCH))) for start in starts])
-            return digest(slice(first, first + TASK), scores.cpu().numpy())
-
-        model.eval()
-        return self._workers.map(task, range(0, count, TASK))
+    def some_scores(self, weights: Vector, first: int) -> NDArray[np.float32]:
+        """The scores of up to `TASK` rows, from `first` on."""
+        batches = (slice(start, start + BATCH) for start in range(first, min(first + TASK, len(self.samples)), BATCH))
+        with self._replicas.holding(weights) as replica, torch.no_grad():
+            replica.set_training(False)
+            return torch.cat([replica.model(*batch(self._inputs, rows)) for rows in batches]).cpu().numpy()

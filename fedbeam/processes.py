@@ -39,13 +39,14 @@ class Child:
             _serve(function, prepare, parent, requests, replies)
         requests.close()
         replies.close()
+        self.alive = True
 
     def call(self, argument: Any, tell: Tell, check: Callable[[], None]) -> Any:
         """function(argument, tell), in the child. `check` may raise to end the wait."""
         try:
             self._requests.send(argument)
         except BrokenPipeError as error:
-            raise _lost() from error
+            raise self._lost() from error
         while True:
             check()
             if not self._replies.poll(PATIENCE):
@@ -53,12 +54,16 @@ class Child:
             try:
                 kind, content = self._replies.recv()
             except (EOFError, OSError) as error:
-                raise _lost() from error
+                raise self._lost() from error
             if kind == "result":
                 return content
             if kind == "error":
                 raise content
             tell(content)
+
+    def _lost(self) -> RunError:
+        self.alive = False
+        return RunError("a worker process died; it may have run out of memory, or crashed in a plug-in")
 
     def end(self) -> None:
         with suppress(ProcessLookupError, ChildProcessError):
@@ -104,7 +109,3 @@ def _pipe() -> tuple[Connection, Connection]:
 def _flush() -> None:
     for stream in filter(None, (sys.__stdout__, sys.__stderr__)):
         stream.flush()
-
-
-def _lost() -> RunError:
-    return RunError("a worker process died; it may have run out of memory, or crashed in a plug-in")

@@ -47,9 +47,9 @@ class Trainer:
         self.parameter_count = self.replicas.parameter_count
         self._decays = self.tensor(layout.where(lambda name: len(layout.shapes[name]) > 1)[: self.parameter_count])
         self._stochastic = self._draws_random_numbers()
-        # Buffers are batch statistics, which chunks would change.
-        splits = lone_client and not self._stochastic and not self.replicas.buffers
-        self._chunk = CHUNK if splits else recipe.batch_size
+        # Chunks would change batch statistics, and they share one replica, which a user's model may not survive.
+        ours = type(model).__module__.startswith("fedbeam.")
+        self._in_chunks = lone_client and ours and not self._stochastic and not self.replicas.buffers
 
     def tensor(self, array: NDArray) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.device)
@@ -71,9 +71,10 @@ class Trainer:
             replica.set_training(True)
             weights = replica.weights
             for _ in range(recipe.local_epochs):
-                for batch_rows in torch.from_numpy(rng.permutation(rows)).to(self.device).split(recipe.batch_size):
+                for batch_rows in self._batches(rng.permutation(rows)):
                     gradient_of = partial(self._gradient, replica, len(batch_rows), rng)
-                    (gradient, mean_loss), *others = self._workers.map(gradient_of, batch_rows.split(self._chunk))
+                    chunks = batch_rows.split(CHUNK) if self._in_chunks else [batch_rows]
+                    (gradient, mean_loss), *others = self._workers.map(gradient_of, chunks)
                     for more_gradient, more_loss in others:
                         gradient, mean_loss = gradient + more_gradient, mean_loss + more_loss
                     losses.append(mean_loss * len(batch_rows))
@@ -89,6 +90,12 @@ class Trainer:
                     if kept is not None:
                         weights *= kept
             return Trained(replica.vector(), len(losses), sum(losses) / (len(rows) * recipe.local_epochs))
+
+    def _batches(self, rows: NDArray[np.intp]) -> list[Tensor]:
+        *whole, last = torch.from_numpy(rows).to(self.device).split(self.recipe.batch_size)
+        if len(last) == 1 and self.replicas.buffers and self.recipe.batch_size > 1:
+            last = torch.cat([whole.pop() if whole else last, last])  # One row has no batch statistics.
+        return [*whole, last]
 
     def _gradient(
         self, replica: Replica, batch_size: int, rng: np.random.Generator, rows: Tensor

@@ -82,7 +82,7 @@ class Workers:
                 return function(item, tell)
             child = idle.get()
             try:
-                return child.call(item, tell, self._stop_if_interrupted)
+                return child.call(item, tell, self._stop_if_interrupted) if child.alive else function(item, tell)
             finally:
                 idle.put(child)
 

@@ -5,6 +5,8 @@ files that count, and replacing it is the one step that commits the round; a cra
 leaves the previous round intact.
 """
 
+import json
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from pathlib import Path
@@ -21,14 +23,14 @@ from fedbeam.errors import InputError, explain
 from fedbeam.files import replacing, write_whole
 from fedbeam.payload import Vector, record, values
 
-MANIFEST = "manifest.json"
+MANIFEST, HISTORY = "manifest.json", "history.jsonl"
 
 
 class Manifest(BaseModel):
     format_version: Literal[1] = 1
     inputs: dict[str, str]
     """Fingerprints of the data and code that the run began with."""
-    history: list[dict[str, Any]] = []
+    rounds: int = 0
     client_rounds: dict[int, int] = {}
     """For each client with a state, the round whose file holds it."""
 
@@ -61,16 +63,30 @@ class Checkpoint:
         self.manifest.client_rounds |= {int(key.partition("/")[0]): round_number for key in arrays}
 
     def commit(self, row: dict[str, Any]) -> None:
-        self.manifest.history.append(row)
+        with (self._folder / HISTORY).open("a") as history:
+            print(json.dumps(row), file=history, flush=True)
+            os.fsync(history.fileno())
+        self.manifest.rounds += 1
         write_whole(self._folder / MANIFEST, self.manifest.model_dump_json())
         needed = {self._path("clients", number) for number in set(self.manifest.client_rounds.values())}
-        for path in (
-            set(self._folder.iterdir()) - needed - {self._path("server", row["round"]), self._folder / MANIFEST}
-        ):
+        needed |= {self._path("server", row["round"]), self._folder / MANIFEST, self._folder / HISTORY}
+        for path in set(self._folder.iterdir()) - needed:
             path.unlink()
 
+    def recover_history(self) -> list[dict[str, Any]]:
+        """Each committed round's metrics. Whatever an unfinished round had added is cut off."""
+        path, rounds = self._folder / HISTORY, self.manifest.rounds
+        lines = path.read_bytes().splitlines(keepends=True)[:rounds] if path.exists() else []
+        try:
+            history = [json.loads(lines[index]) for index in range(rounds)]
+        except (ValueError, IndexError) as error:
+            raise InputError(f"the checkpoint {path} is missing or damaged") from error
+        if path.exists():
+            os.truncate(path, sum(map(len, lines)))
+        return history
+
     def read_server(self) -> tuple[Vector, dict[str, NDArray]]:
-        arrays = self._read("server", len(self.manifest.history))
+        arrays = self._read("server", self.manifest.rounds)
         return arrays.pop("weights"), {name.removeprefix("strategy/"): array for name, array in arrays.items()}
 
     def read_clients(self, states: Sequence[RecordDict]) -> None:

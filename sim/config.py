@@ -3,7 +3,7 @@
 from typing import Annotated, Any, Literal, Self
 
 import tomli_w
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, JsonValue, model_validator
 
 from fedbeam import plugins
 from fedbeam.data import partitions
@@ -146,7 +146,7 @@ class Strategy(Description):
     prune_steps: int | None = Field(default=None, gt=0, description="cuts; 1 is one-shot pruning")
     densities: Densities | None = Field(default=None, description="vehicles' budgets, in turn, such as 1/0.5/0.25")
     averaging: Literal["holders", "zero-fill"] | None = Field(default=None, description="how to average across budgets")
-    options: dict[str, Any] | None = Field(default=None, description="keyword arguments for your own strategy's class")
+    options: dict[str, JsonValue] | None = Field(default=None, description="arguments for your own strategy's class")
 
     @model_validator(mode="after")
     def _pruning_ends_after_it_starts(self) -> Self:

@@ -49,14 +49,21 @@ def load_dataset(data: Data) -> Dataset:
         if (test.site.grid, test.site.arrays) != (train.site.grid, train.site.arrays):
             raise InputError(f"{test.origin} has another LIDAR grid or codebook than {train.origin}")
         check_disjoint(train, test)
+    if train.best_beam is None:
+        raise InputError(f"{train.origin} has no labels to train on; name a folder that also holds a *label*.csv")
     if test is None:
-        train, test = train.split_tail(TEST_SHARE)
-    train.require("best_beam", "training")
+        train, test = _hold_out(train, TEST_SHARE)
     test.require("best_beam", "scoring")
-    train, validation = train.split_tail(data.validation) if data.validation else (train, None)
+    train, validation = _hold_out(train, data.validation) if data.validation else (train, None)
     if data.train_rows is not None and data.train_rows > len(train):
         raise InputError(f"data.train_rows is {data.train_rows:,}, but there are only {len(train):,} training rows")
     return Dataset(train[: data.train_rows], validation, test)
+
+
+def _hold_out(samples: Samples, share: float) -> tuple[Samples, Samples]:
+    kept, held_out = samples.split_tail(share)
+    check_disjoint(kept, held_out)
+    return kept, held_out
 
 
 def rows_to_score(splits: Splits) -> Samples:

@@ -44,7 +44,7 @@ TUNED: list[tuple[Settings, Settings]] = [
     ({"strategy.server_optimizer": "yogi"}, UNDER_SERVER_MOMENTUM | {"strategy.server_lr": 0.03}),
     (CENTRAL, {"client.lr": 0.016, "client.batch_size": 64}),
     (LOCAL, {"client.lr": 0.008}),
-    (SGD, {"client.lr": 0.5, "client.keep_state": False, "client.weight_decay": 0.0, "client.max_boost": 1.0}),
+    (SGD, {"client.lr": 1.0, "client.keep_state": False, "client.weight_decay": 0.0, "client.max_boost": 1.0}),
     ({"model.name": "paper"}, {"model.attention": "embedded", "model.width": 64}),
     *(({"model.name": name} | when, values) for name in ("hybrid", "position") for when, values in PATH_MODELS),
 ]
@@ -70,10 +70,12 @@ def pinned(given: Settings) -> tuple[Settings, dict[str, str]]:
     pin(strategy not in ("trimmed-mean", "krum"), ["strategy.tolerated"])
     pin(not own_code, ["strategy.options"])
     pin(strategy in SERVER_OPTIMIZER_OF, {"strategy.server_optimizer": SERVER_OPTIMIZER_OF.get(strategy)})
-    pin(own_code or strategy in REFERENCES, ["strategy.server_optimizer"])
+    pin(strategy in REFERENCES, ["strategy.server_optimizer"])
     optimizer = values.get("strategy.server_optimizer", given.get("strategy.server_optimizer"))
     pin(optimizer in (None, "none"), ["strategy.server_lr", "strategy.server_momentum"], "a server with no optimiser")
     pin(strategy == "scaffold", {"client.optimizer": "sgd"})
+    uses_sgd = values.get("client.optimizer", given.get("client.optimizer")) == "sgd"
+    pin(uses_sgd, ["client.momentum", "client.epsilon"], "plain SGD")
     pin(strategy in REFERENCES, ["federation.fraction", "fleet.dropout", "fleet.faulty", "fleet.deadline"])
     pin(strategy == "central", {"federation.clients": 1, "federation.partition": "iid"})
     pin(strategy == "local", ["run.stop_at"])
@@ -83,7 +85,7 @@ def pinned(given: Settings) -> tuple[Settings, dict[str, str]]:
 
 def completed(given: Settings) -> Settings:
     """`given`, with the defaults that go with it."""
-    defaults = PLAIN | {"strategy.server_optimizer": "none"}
+    defaults: Settings = PLAIN | {"strategy.server_optimizer": "none"}
     for conditions, values in TUNED:
         if all(given.get(key, defaults[key]) == value for key, value in conditions.items()):
             defaults |= values

@@ -66,12 +66,13 @@ def _scores(model: str | Path, samples: "Samples") -> "tuple[NDArray, str]":
         return geometric(samples), "nothing"
     from fedbeam.evaluation import Evaluator
     from fedbeam.models.saved import read_model
+    from fedbeam.replicas import Replicas
     from fedbeam.workers import Workers
 
     saved = read_model(model)
-    network = saved.build(samples.site)
+    replicas = Replicas(saved.build(samples.site))
     with Workers() as workers:
-        scores = Evaluator(network, samples, workers).scores(network)
+        scores = Evaluator(replicas, samples, workers).scores(replicas.initial)
     return scores, saved.card.trained_on + (" (synthetic)" if saved.card.synthetic else "")
 
 

@@ -1,6 +1,6 @@
 """Vehicles as they really are: slow, out of reach, with poor sensors, and sometimes wrong."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -9,7 +9,7 @@ from flwr.clientapp.typing import ClientAppCallable, Mod
 from numpy.typing import NDArray
 
 from fedbeam.data.samples import Samples
-from fedbeam.payload import ARRAYS, record, values
+from fedbeam.payload import ARRAYS, record
 from fedbeam.seeding import stream
 from sim import config
 
@@ -46,8 +46,8 @@ class Fleet:
         count = max(round(share * self.vehicles), int(share > 0))
         return kind, sorted(stream(self.seed, "faulty").permutation(self.vehicles)[:count].tolist())
 
-    def mods(self) -> list[Mod]:
-        """Flower mods that make the faulty vehicles forge their replies."""
+    def mods(self, buffers: Collection[str]) -> list[Mod]:
+        """Flower mods that make the faulty vehicles forge their parameters."""
         kind, faulty = self.faulty()
         if kind not in FORGERIES:
             return []
@@ -59,9 +59,7 @@ class Fleet:
                 sent, trained = message.content.array_records[ARRAYS], reply.content.array_records[ARRAYS]
                 reply.content[ARRAYS] = record(
                     {
-                        name: forge(values(sent[name]), values(array)).reshape(array.shape)
-                        if np.dtype(array.dtype).kind == "f"
-                        else array.numpy()
+                        name: array.numpy() if name in buffers else forge(sent[name].numpy(), array.numpy())
                         for name, array in trained.items()
                     }
                 )

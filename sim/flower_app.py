@@ -24,8 +24,9 @@ from sim.defaults import PLAIN, Settings
 from sim.flower_grid import NumberedGrid, enrol
 from sim.flower_node import Introduction, Shard
 from sim.folder import is_vacant, new_folder
-from sim.job import Job, checked, initial_model, prepare
+from sim.job import Job, initial_model, prepare
 from sim.options import assigned_settings
+from sim.preflight import checked
 from sim.settings import configure, flatten, read_document
 
 NEED_ALL_ROWS = ("data.validation", "data.train_rows", "fleet.gps_error", "fleet.lidar_loss")

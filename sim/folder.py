@@ -79,6 +79,15 @@ def write_rows(path: Path, rows: Sequence[dict[str, Any]]) -> None:
     write_whole(path, text.getvalue())
 
 
+def append_row(path: Path, row: dict[str, Any]) -> None:
+    """One more line for a file of `write_rows`, or its first."""
+    if path.exists():
+        with path.open("a", encoding="utf-8", newline="") as file:
+            csv.writer(file, lineterminator="\n").writerow(row.values())
+    else:
+        write_rows(path, [row])
+
+
 @dataclass(frozen=True)
 class RunFolder:
     """What a run left behind. Each part is read when first asked for."""

@@ -12,26 +12,22 @@ from torch import nn
 
 from fedbeam import plugins
 from fedbeam.client import Vehicle, client_app
-from fedbeam.cores import available_memory
 from fedbeam.data.partitions import Shards, beam_counts, partition
 from fedbeam.data.samples import Samples
-from fedbeam.errors import InputError, require_extra
-from fedbeam.models.inputs import batch, inputs_for
-from fedbeam.models.saved import read_model
-from fedbeam.models.size import hidden_layers
+from fedbeam.errors import InputError
+from fedbeam.models.saved import ModelCard, SavedModel, read_model
+from fedbeam.models.size import without_empty_units
+from fedbeam.payload import Vector
 from fedbeam.replicas import Replicas
 from fedbeam.training import Trainer
 from fedbeam.workers import Workers
 from sim.config import Config
 from sim.dataset import Dataset
 from sim.fleet import Fleet
+from sim.preflight import checked
 from sim.strategy import build_strategy
-from strategies import FedAvg, PruneAware
+from strategies import FedAvg, Local
 from strategies.cohort import Cohort
-from strategies.pruning import zeros_for
-
-MEMORY_SHARE = 0.7
-"""How much of the machine's memory clients' states and replies may take."""
 
 
 @dataclass(frozen=True)
@@ -51,6 +47,10 @@ class Job:
         return Cohort(self.config.federation.fraction).size(self.config.federation.clients)
 
     @cached_property
+    def trains_alone(self) -> bool:
+        return isinstance(self.new_strategy(), Local)
+
+    @cached_property
     def replicas(self) -> Replicas:
         return Replicas(self.model)
 
@@ -60,7 +60,8 @@ class Job:
         config = self.config
         inputs = {f"the {split} data": rows["fingerprint"] for split, rows in self.dataset.description.items()}
         for name in filter(plugins.is_plugin, (config.strategy.name, config.model.name)):
-            inputs[f"the source of {name}"] = plugins.fingerprint(name)
+            layers = self.model.modules() if name == config.model.name else ()
+            inputs[f"the source of {name}"] = plugins.fingerprint(name, map(type, layers))
         if config.model.init is not None:
             inputs["the initial weights"] = read_model(config.model.init).fingerprint()
         return inputs
@@ -75,9 +76,20 @@ class Job:
         return beam_counts(self.dataset.train, self.shards)
 
     def new_strategy(self) -> FedAvg:
-        trained = self.replicas.layout.shapes
-        prunable = [pair for pair in hidden_layers(self.model) if all(f"{name}.weight" in trained for name in pair)]
-        return build_strategy(self.config, self.replicas.buffers, prunable, [len(rows) for rows in self.shards])
+        return build_strategy(self.config, self.replicas, [len(rows) for rows in self.shards])
+
+    def saved_model(self, weights: Vector) -> SavedModel:
+        config, train = self.config, self.dataset.train
+        card = ModelCard(
+            architecture=config.model.architecture,
+            site=train.site,
+            trained_on=self.trained_on,
+            synthetic=train.synthetic,
+        )
+        with self.replicas.holding(weights) as replica:
+            structured = config.strategy.pruning == "structured"
+            tensors = without_empty_units(replica.model) if structured else replica.model.state_dict()
+            return SavedModel(card, {name: tensor.clone() for name, tensor in tensors.items()})
 
     def client_app(self, workers: Workers) -> ClientApp:
         samples = self.fleet.sensed(self.dataset.train, "train")
@@ -97,33 +109,14 @@ def vehicles_app(
     vehicles = {
         number: Vehicle(number, rows, trainer, config.run.seed, config.run.rounds) for number, rows in shards.items()
     }
-    return client_app(lambda context: vehicles[int(context.node_config["partition-id"])], fleet.mods())
+    return client_app(
+        lambda context: vehicles[int(context.node_config["partition-id"])], fleet.mods(trainer.replicas.buffers)
+    )
 
 
 def prepare(config: Config, dataset: Dataset) -> Job:
     shards = partition(dataset.train, config.federation.partition, config.federation.clients, config.run.seed)
     return checked(Job(config, dataset, shards, initial_model(config, dataset.train)))
-
-
-def checked(job: Job) -> Job:
-    config, dataset = job.config, job.dataset
-    if config.run.tensorboard:
-        require_extra("tensorboard", "run.tensorboard", "tensorboard")
-    if config.run.engine == "ray":
-        require_extra("ray", "--engine ray", "ray")
-    if config.run.engine == "ray" and config.run.device == "cuda":
-        raise InputError("--engine ray trains on CPUs only; leave out --device cuda")
-    if config.client.curriculum != "off":
-        dataset.train.require("los", "the curriculum (--curriculum off does without it)")
-    if config.fleet.lidar_loss:
-        dataset.train.require("lidar", "fleet.lidar_loss")
-    if config.run.stop_at is not None and dataset.validation is None:
-        raise InputError("run.stop_at needs --validation, because runs never stop on test rows")
-    for samples in filter(len, (dataset.train, dataset.test)):  # A deployed server has no training rows.
-        _check_output(job, samples)
-    _check_pruning(job)
-    _check_memory(job)
-    return job
 
 
 def initial_model(config: Config, samples: Samples) -> nn.Module:
@@ -154,45 +147,3 @@ def ready_to_train(config: Config, model: nn.Module) -> nn.Module:
     if config.run.device == "cuda" and not torch.cuda.is_available():
         raise InputError("--device cuda was asked for, but PyTorch finds no CUDA device")
     return model.to("cuda" if config.run.device == "cuda" else "cpu", torch.float32)
-
-
-def _check_output(job: Job, samples: Samples) -> None:
-    name, expected = job.config.model.name, (len(samples[:2]), samples.site.arrays.beams)
-    with job.replicas.holding(job.replicas.initial) as replica, torch.no_grad():
-        replica.set_training(False)
-        inputs = batch(inputs_for(replica.model, samples[:2]), slice(None))
-        try:
-            shape = tuple(replica.model(*inputs).shape)
-        except (TypeError, RuntimeError, AttributeError) as error:
-            shapes = " and ".join(str(tuple(tensor.shape)) for tensor in inputs)
-            raise InputError(f"model {name} cannot score inputs of shape {shapes}: {error}") from error
-    if shape != expected:
-        raise InputError(f"model {name} gives scores of shape {shape} where {expected} are needed: one for each beam")
-
-
-def _check_pruning(job: Job) -> None:
-    strategy, layout = job.new_strategy(), job.replicas.layout
-    if isinstance(strategy, PruneAware):
-        parameters = job.replicas.parameter_count
-        wanted = max(strategy.schedule.sparsity, 1 - min(strategy.densities))
-        most = (~strategy.selector(layout, job.replicas.initial, np.ones(layout.size, np.bool_), layout.size)).sum()
-        if zeros_for(wanted, parameters) > most:
-            raise InputError(
-                f"{job.config.strategy.pruning} pruning can remove at most {most / parameters:.1%} "
-                f"of model {job.config.model.name}'s trained parameters, not {wanted:.1%}"
-                + ("" if most else "; for structured pruning a model must name its hidden_layers")
-            )
-
-
-def _check_memory(job: Job) -> None:
-    config = job.config
-    clients, cohort = config.federation.clients, job.cohort_size
-    keeps_adam = config.client.optimizer == "adam" and config.client.keep_state
-    vectors_kept = 2 * keeps_adam + {"scaffold": 2, "local": 1}.get(config.strategy.name, 0)
-    ever_trained = min(clients, cohort * config.run.rounds)
-    needed = job.replicas.initial.nbytes * (ever_trained * vectors_kept + 3 * cohort)
-    if needed > MEMORY_SHARE * available_memory():
-        raise InputError(
-            f"the state and replies of {clients:,} clients need {needed / 1e9:.1f} GB, and this machine has "
-            f"{available_memory() / 1e9:.1f} GB; use fewer clients, a smaller --fraction or client.keep_state=false"
-        )

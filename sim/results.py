@@ -18,7 +18,7 @@ from fedbeam.metrics import CURVE_K, REPORTED_K, Outcomes, mean_metrics
 from fedbeam.models import size
 from fedbeam.models.inputs import batch, inputs_for
 from fedbeam.models.references import reference_metrics
-from fedbeam.models.saved import MODEL_FILE, VEHICLES_FOLDER, ModelCard, SavedModel
+from fedbeam.models.saved import MODEL_FILE, VEHICLES_FOLDER, SavedModel
 from fedbeam.payload import Vector
 from sim.folder import DETAILS_FILE, FORMAT_VERSION, SUMMARY_FILE
 from sim.job import Job
@@ -40,8 +40,8 @@ WORST_LOSS_DB = 60
 
 def write_results(path: Path, job: Job, scorer: Scorer, models: Sequence[Vector], history: Sequence[Row]) -> None:
     """`models` is the server's, or each vehicle's where they trained alone. The summary, last, marks the run done."""
-    config, train, alone = job.config, job.dataset.train, job.config.strategy.name == "local"
-    saved = [_saved_model(job, weights) for weights in models]
+    config, train, alone = job.config, job.dataset.train, job.trains_alone
+    saved = [job.saved_model(weights) for weights in models]
     for vehicle, model in enumerate(saved):
         model.write(path / VEHICLES_FOLDER / f"vehicle-{vehicle:03d}.safetensors" if alone else path / MODEL_FILE)
 
@@ -85,17 +85,6 @@ def _street_map(job: Job) -> dict[str, NDArray]:
     return {"train/position": train.position.astype(np.float32), "train/vehicle": owner}
 
 
-def _saved_model(job: Job, weights: Vector) -> SavedModel:
-    config, train = job.config, job.dataset.train
-    card = ModelCard(
-        architecture=config.model.architecture, site=train.site, trained_on=job.trained_on, synthetic=train.synthetic
-    )
-    with job.replicas.holding(weights) as replica:
-        structured = config.strategy.pruning == "structured"
-        tensors = size.without_empty_units(replica.model) if structured else replica.model.state_dict()
-        return SavedModel(card, {name: tensor.clone() for name, tensor in tensors.items()})
-
-
 def _model_size(job: Job, saved: SavedModel) -> dict[str, int]:
     model = saved.build()
     parameters, nonzero = size.parameter_counts(model)
@@ -137,7 +126,7 @@ def _score_split(
     }
     if losses_db:
         entry["radio"] = {"within_1_db": float(np.mean(np.array(losses_db) <= 1)), "loss_db": float(np.mean(losses_db))}
-    if job.config.strategy.name == "local":
+    if job.trains_alone:
         entry["alone"] = {f"top{k}": [each[f"top{k}"] for each in curves] for k in REPORTED_K}
     return entry, rows
 

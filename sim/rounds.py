@@ -5,6 +5,7 @@ import traceback
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from functools import partial
+from itertools import takewhile
 from pathlib import Path
 
 from flwr.serverapp import Grid
@@ -15,7 +16,7 @@ from fedbeam.payload import Vector
 from fedbeam.workers import Workers
 from sim.checkpoint import Checkpoint
 from sim.config import Config
-from sim.folder import FAILURE_FILE, METRICS_FILE, RunFolder, exclusive, is_vacant, write_rows
+from sim.folder import FAILURE_FILE, METRICS_FILE, RunFolder, append_row, exclusive, is_vacant, write_rows
 from sim.grid import LocalGrid, SimulatedGrid
 from sim.job import Job
 from sim.results import write_results
@@ -47,7 +48,7 @@ def check_folder(job: Job, path: Path, *, resume: bool) -> None:
     ]
     if changes:
         raise InputError(f"cannot resume {path}: {'; '.join(changes)}")
-    if before.history and not folder.finished and not can_resume(job.config.strategy.name):
+    if before.rounds and not folder.finished and not can_resume(job.config.strategy.name):
         raise InputError(
             f"cannot resume {path}: {job.config.strategy.name} offers no way to save its state "
             "(it needs its own state_dict and load_state_dict methods)"
@@ -107,24 +108,30 @@ def _grid(job: Job, workers: Workers, given: Grid | None) -> Iterator[Grid]:
 def _play(job: Job, path: Path, grid: Grid, workers: Workers, watch: Watcher) -> None:
     server, scorer = Server(job, grid), Scorer(job, workers)
     checkpoint = Checkpoint(path / CHECKPOINT_FOLDER, job.inputs)
-    history = checkpoint.manifest.history
+    history = checkpoint.recover_history()
     if history:
         server.weights, strategy_state = checkpoint.read_server()
         server.strategy.load_state_dict(strategy_state)
         if isinstance(grid, SimulatedGrid):
             checkpoint.read_clients(grid.states)
         write_rows(path / METRICS_FILE, history)
+    else:
+        (path / METRICS_FILE).unlink(missing_ok=True)
 
     while not _is_over(job.config, history):
         started, number = time.perf_counter(), len(history) + 1
         costs = server.play(number)
-        scored = _models(server) if number == job.config.run.rounds or not isinstance(server.strategy, Local) else []
+        scored = _models(server) if number == job.config.run.rounds or not job.trains_alone else []
         tasks: list[Callable] = [partial(scorer.metrics, scored), partial(_save, server, checkpoint, number)]
         scores, _ = workers.map(lambda task: task(), tasks)
         row = {"round": number, **scores, "sparsity": scorer.sparsity(_models(server)[0]), **costs}
-        checkpoint.commit(row | {"seconds": round(time.perf_counter() - started, 4)})
-        write_rows(path / METRICS_FILE, history)
-        watch(history[-1])
+        row["seconds"] = round(time.perf_counter() - started, 4)
+        checkpoint.commit(row)
+        history.append(row)
+        append_row(path / METRICS_FILE, row)
+        watch(row)
+    if scorer.gives_nan(_models(server)[0]):
+        raise RunError("the run diverged: the final model's scores are NaN")
     write_results(path, job, scorer, _models(server), history)
 
 
@@ -143,15 +150,21 @@ def _save(server: Server, checkpoint: Checkpoint, round_number: int) -> None:
 
 def _is_over(config: Config, history: Sequence[Row]) -> bool:
     """Whether the run has ended well. Raises RunError if it has ended badly."""
-    answered = [row for row in history if row["clients_trained"] or row["clients_rejected"]]
-    streak = next((age for age, row in enumerate(reversed(answered)) if row["clients_trained"]), len(answered))
+    answered = (row for row in reversed(history) if row["clients_trained"] or row["clients_rejected"])
+    rejected = list(takewhile(lambda row: not row["clients_trained"], answered))
     is_last = len(history) == config.run.rounds
-    if streak >= DIVERGED_AFTER or (streak and is_last):
+    never_trained = is_last and not any(row["clients_trained"] for row in history)
+    # With faulty vehicles, a small cohort's last round may be all theirs by chance.
+    if len(rejected) >= DIVERGED_AFTER or (rejected and is_last and (never_trained or not config.fleet.faulty)):
         raise RunError(
-            f"the run diverged: since round {answered[-streak]['round']}, every reply has been rejected "
-            f"({answered[-1]['rejected_for']}). If no vehicles are faulty, try a lower --lr"
+            f"the run diverged: since round {rejected[-1]['round']}, every reply has been rejected "
+            f"({rejected[0]['rejected_for']}). If no vehicles are faulty, try a lower --lr"
         )
-    if is_last and not answered:
-        raise RunError("no vehicle's update ever arrived: all dropped out, missed the deadline or sat out")
-    target = config.run.stop_at
-    return is_last or bool(history and target and history[-1][f"val_{config.run.stop_metric}"] >= target)
+    if never_trained:
+        raise RunError("no usable update ever arrived: all vehicles dropped out, missed the deadline or sat out")
+    if is_last and not any(row["aggregated"] for row in history):
+        raise RunError(f"strategy {config.strategy.name} never returned a model, so nothing was learned")
+    if is_last or not history or config.run.stop_at is None:
+        return is_last
+    pruned = round(history[-1]["sparsity"], 9) >= (config.strategy.sparsity or 0)
+    return pruned and history[-1][f"val_{config.run.stop_metric}"] >= config.run.stop_at

@@ -2,6 +2,8 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from fedbeam.evaluation import Evaluator
 from fedbeam.metrics import REPORTED_K, Metrics, Outcomes, mean_metrics
 from fedbeam.models.size import parameter_counts
@@ -15,14 +17,17 @@ class Scorer:
     def __init__(self, job: Job, workers: Workers) -> None:
         self._job = job
         self.evaluators = {
-            split: Evaluator(job.model, job.fleet.sensed(samples, split), workers)
+            split: Evaluator(job.replicas, job.fleet.sensed(samples, split), workers)
             for split in PREFIXES
             if (samples := getattr(job.dataset, split)) is not None
         }
 
     def outcomes(self, weights: Vector, split: str, ks: Sequence[int] = REPORTED_K) -> Outcomes:
-        with self._job.replicas.holding(weights) as replica:
-            return self.evaluators[split].outcomes(replica.model, ks)
+        return self.evaluators[split].outcomes(weights, ks)
+
+    def gives_nan(self, weights: Vector) -> bool:
+        """Whether finite weights still make a broken model, as a negative variance or an overflow does."""
+        return bool(np.isnan(self.evaluators["test"].some_scores(weights, 0)).any(axis=1).mean() > 0.5)
 
     def metrics(self, models: Sequence[Vector]) -> Metrics:
         """Every split's metrics, averaged over `models`; all unknown if there are none."""

@@ -74,6 +74,7 @@ class Server:
             arrays, _ = self.strategy.aggregate_train(round_number, accepted)
             if arrays is not None:
                 self.weights = layout.unpack(arrays)
+        row["aggregated"] = int(arrays is not None)
         if not np.isfinite(self.weights).all():
             raise RunError(f"the run diverged: after round {round_number} the model has non-finite weights")
         return row

@@ -38,8 +38,8 @@ OPTIONS = "strategy.options"
 CONFIG_FILE = "config.toml"
 PRETRAINED = "pretrained"
 """As model.init: the weights of a sweep's own pre-training run."""
-ASKS_FOR_NOTHING = {"federation.clients": FIELDS["federation.clients"].default, "strategy.server_optimizer": "none"}
-"""Defaults that any config.toml spells out, which must not stop it from being rerun under another strategy."""
+HARMLESS = {"federation.clients": FIELDS["federation.clients"].default}
+"""The usual `--clients 20` doesn't stand in the way of `--strategy central`."""
 
 
 def presets() -> dict[str, Path]:
@@ -54,8 +54,21 @@ def read_document(source: str | Path) -> dict[str, Any]:
     path = Path(source).expanduser()
     for candidate in (path, presets().get(str(source)), path / CONFIG_FILE):
         if candidate and candidate.is_file():
-            return read_toml(candidate)
+            return _essentials(read_toml(candidate))
     raise InputError(f"{source} is neither a TOML file, a run folder nor a preset ({', '.join(presets())})")
+
+
+def _essentials(document: dict[str, Any]) -> dict[str, Any]:
+    """A run's own config.toml less its defaults, so that under other flags it takes those flags' defaults."""
+    with suppress(ValidationError, InputError):
+        config, settings = Config.model_validate(document), flatten(document)
+        if config.model_dump(exclude_none=True) == document:
+            for key in list(settings):
+                fewer = {name: value for name, value in settings.items() if name != key}
+                with suppress(InputError):
+                    settings = fewer if configure(fewer) == config else settings
+            return settings
+    return document
 
 
 def flatten(document: Mapping[str, Any], prefix: str = "") -> Settings:
@@ -78,15 +91,15 @@ def flatten(document: Mapping[str, Any], prefix: str = "") -> Settings:
 def configure(settings: Settings, *, drop_unused: bool = False) -> Config:
     """The complete Config. A setting that the strategy or model doesn't use is an error, unless `drop_unused`."""
     options = {key.removeprefix(f"{OPTIONS}."): value for key, value in settings.items() if key not in FIELDS}
-    given = {key: typed(key, value) for key, value in settings.items() if key in FIELDS and value is not None}
-    given |= {OPTIONS: options} if options else {}
+    given = {key: typed(key, value) for key, value in settings.items() if key in FIELDS and not is_unset(key, value)}
+    given |= {OPTIONS: typed(OPTIONS, options)} if options else {}
     given |= {key: _absolute(given[key]) for key in ("data.source", "data.test", "model.init") if key in given}
     if "model.init" in given:
         given = _architecture_in(given["model.init"], given) | given
 
     pinned, reasons = defaults.pinned(given)
     for key, value in pinned.items():
-        if given.get(key, value) not in (value, ASKS_FOR_NOTHING.get(key, value)) and not drop_unused:
+        if given.get(key, value) not in (value, HARMLESS.get(key, value)) and not drop_unused:
             flag = next((f"--{flag.replace('_', '-')} ({key})" for flag in FLAGS if FLAGS[flag] == key), key)
             unused = value == FIELDS[key].default
             raise InputError(
@@ -101,6 +114,12 @@ def configure(settings: Settings, *, drop_unused: bool = False) -> Config:
         return Config.model_validate(sections)
     except ValidationError as error:
         raise InputError(explain(error)) from error
+
+
+def is_unset(key: str, value: Any) -> bool:
+    """None, or "none" for an optional setting, since neither TOML nor a command line has a null."""
+    optional = key in FIELDS and key != "run.label" and FIELDS[key].default is None and "none" not in choices(key)
+    return value is None or (optional and isinstance(value, str) and value.lower() == "none")
 
 
 def typed(key: str, value: Any) -> Any:

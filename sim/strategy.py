@@ -1,12 +1,14 @@
 """The strategy that a configuration asks for, put together from its parts."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from flwr.serverapp.strategy import Strategy
 
 from fedbeam import plugins
 from fedbeam.errors import InputError
+from fedbeam.models.size import hidden_layers
+from fedbeam.replicas import Replicas
 from sim.config import Config, parse_densities
 from strategies import FedAvg, FedProx, Local, PruneAware, Scaffold, averaging, optimizers, pruning
 from strategies.cohort import Cohort
@@ -15,9 +17,8 @@ from strategies.foreign import Foreign
 SERVER_OPTIMIZERS = {"momentum": optimizers.Momentum, "adam": optimizers.Adam, "yogi": optimizers.Yogi}
 
 
-def build_strategy(
-    config: Config, buffers: Collection[str], hidden_layers: Sequence[tuple[str, str]], shard_sizes: Sequence[int]
-) -> FedAvg:
+def build_strategy(config: Config, replicas: Replicas, shard_sizes: Sequence[int]) -> FedAvg:
+    buffers = replicas.buffers
     chosen: Any = config.strategy  # Every key that this strategy uses has a value.
     parts: dict[str, Any] = {"cohort": Cohort(config.federation.fraction, config.run.seed), "buffers": buffers}
     if chosen.server_optimizer in SERVER_OPTIMIZERS:
@@ -27,10 +28,15 @@ def build_strategy(
             schedule = pruning.Schedule(
                 chosen.sparsity, config.run.rounds, chosen.prune_start, chosen.prune_end, chosen.prune_steps
             )
-            structured = chosen.pruning == "structured"
-            selector = pruning.WeakestUnits(hidden_layers) if structured else pruning.SmallestWeights(buffers)
+            trained, structured = replicas.layout.shapes, chosen.pruning == "structured"
+            pairs = [
+                pair for pair in hidden_layers(replicas.model) if all(f"{name}.weight" in trained for name in pair)
+            ]
+            selector = pruning.WeakestUnits(pairs) if structured else pruning.SmallestWeights(buffers)
             budgets = parse_densities(chosen.densities or "1")
-            return PruneAware(schedule, selector, budgets, chosen.averaging or "holders", **parts)
+            return PruneAware(
+                schedule, selector, budgets, chosen.averaging or "holders", replicas.frozen_count, **parts
+            )
         case "fedprox":
             return FedProx(chosen.mu, **parts)
         case "scaffold":
@@ -61,6 +67,8 @@ def _users_own(path: str, options: dict[str, Any], parts: dict[str, Any]) -> Fed
     kind = plugins.load(path)
     if not (isinstance(kind, type) and issubclass(kind, Strategy)):
         raise InputError(f"{path} is not a subclass of flwr.serverapp.strategy.Strategy")
+    if "optimizer" in parts and not issubclass(kind, FedAvg):
+        raise InputError(f"{path} makes its own steps, so it doesn't use --server-optimizer")
     try:
         return kind(**parts, **options) if issubclass(kind, FedAvg) else Foreign(kind(**options), **parts)
     except (TypeError, ValueError) as error:

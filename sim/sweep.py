@@ -99,7 +99,14 @@ def execute_locally(runs: Sequence[tuple[Config, Path]], load: Loader, watch: Wa
         return rounds.attempt(prepare(config, load(config.data)), path, workers, tell)
 
     with Workers(runs[0][0].run.workers) as workers, workers.forked(attempt, len(runs)) as forked:
-        return workers.map(lambda index: forked(index, partial(watch, index)), range(len(runs)))
+
+        def survive(index: int) -> str | None:
+            try:
+                return forked(index, partial(watch, index))
+            except RunError as lost_process:
+                return str(lost_process)
+
+        return workers.map(survive, range(len(runs)))
 
 
 def _loader() -> Loader:

@@ -36,6 +36,7 @@ class PruneAware(FedAvg):
         densities: the most of the model that a node can hold; node i has budget i mod len(densities).
         averaging: "holders" averages each weight over the nodes that hold it, and keeps its value if none does.
             "zero-fill" counts it as zero in the others.
+        frozen: how many more parameters the model has, which never travel but count towards its sparsity.
     """
 
     def __init__(
@@ -44,10 +45,12 @@ class PruneAware(FedAvg):
         selector: Selector,
         densities: Sequence[float] = (1.0,),
         averaging: Literal["holders", "zero-fill"] = "holders",
+        frozen: int = 0,
         **parts: Any,
     ) -> None:
         super().__init__(**parts)
         self.schedule, self.selector, self.densities, self.averaging = schedule, selector, densities, averaging
+        self.frozen = frozen
         self.mask: Mask = np.ones(0, np.bool_)
         self._mask_held_by: dict[int, int] = {}
 
@@ -91,7 +94,7 @@ class PruneAware(FedAvg):
         self.mask, self._mask_held_by = state["mask"], dict(state["mask_held_by"].tolist())
 
     def _tightened(self, sparsity: float) -> Mask:
-        zeros = zeros_for(sparsity, int(self.is_parameter.sum()))
+        zeros = zeros_for(sparsity, int(self.is_parameter.sum()) + self.frozen)
         return self.mask if (~self.mask).sum() >= zeros else self.selector(self.layout, self.weights, self.mask, zeros)
 
     def _tier(self, mask: Mask) -> _Tier:

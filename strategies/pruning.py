@@ -83,7 +83,8 @@ class WeakestUnits:
             if layout.size - np.count_nonzero(pruned) >= zeros:
                 break
             layout.view(pruned, f"{layer}.weight")[unit] = False
-            layout.view(pruned, f"{layer}.bias")[unit] = False
+            if f"{layer}.bias" in layout.spans:
+                layout.view(pruned, f"{layer}.bias")[unit] = False
             layout.view(pruned, f"{reader}.weight")[:, unit] = False
         return pruned
 

@@ -3,7 +3,7 @@
 import numpy as np
 from flwr.app import ArrayRecord, RecordDict
 
-from fedbeam.payload import EXAMPLES, MASK, METRICS, values
+from fedbeam.payload import ARRAYS, CONTROL, EXAMPLES, METRICS, values
 
 
 def defect(request: RecordDict, reply: RecordDict, samples_held: int) -> str | None:
@@ -13,7 +13,7 @@ def defect(request: RecordDict, reply: RecordDict, samples_held: int) -> str | N
         return "impossible sample count"
     if count == 0:
         return None
-    expected = {name: _outline(sent) for name, sent in request.array_records.items() if name != MASK}
+    expected = {name: _outline(sent) for name, sent in request.array_records.items() if name in (ARRAYS, CONTROL)}
     if {name: _outline(record) for name, record in reply.array_records.items()} != expected:
         return "wrong shape"
     try:

@@ -52,4 +52,6 @@ class Architecture(Description):
                 raise InputError(f"{self.name} must take a Site and return a torch.nn.Module: {error}") from error
         if not isinstance(model, nn.Module):
             raise InputError(f"{self.name} must return a torch.nn.Module, not {type(model).__name__}")
+        if any(map(nn.parameter.is_lazy, model.parameters())):
+            raise InputError(f"{self.name} has lazy layers; give them their sizes, which follow from the Site")
         return model

@@ -11,12 +11,15 @@ from torch import Tensor, nn
 
 from fedbeam.data import lidar
 from fedbeam.data.samples import Samples
+from fedbeam.errors import InputError
 from fedbeam.site import ROSSLYN, VoxelGrid
 
 
 def inputs_for(model: nn.Module, samples: Samples) -> tuple[Tensor, ...]:
     """The model's inputs for all `samples`, on its device."""
     arrays = getattr(model, "inputs", paper_inputs)(samples)
+    if not isinstance(arrays, tuple | list) or any(len(array) != len(samples) for array in arrays):
+        raise InputError("a model's inputs(samples) must return a tuple of arrays, each with a row for every sample")
     device = next(model.parameters(), torch.empty(0)).device
     return tuple(torch.from_numpy(np.require(array, requirements=["C", "W"])).to(device) for array in arrays)
 

@@ -1,6 +1,7 @@
 """Model files: safetensors that name their own architecture, and the authors' Keras weights."""
 
 import hashlib
+import logging
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
@@ -46,6 +47,8 @@ class SavedModel:
             raise InputError(
                 f"the model was made for another codebook ({made_for.arrays}) than the data's ({site.arrays})"
             )
+        if site != made_for:
+            logging.getLogger("fedbeam").info("The model was made for another base station, street or walls")
         model = self.card.architecture.build(site)
         fit_linear_layers(model, self.weights)
         try:

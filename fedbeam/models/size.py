@@ -23,18 +23,21 @@ def without_empty_units(model: nn.Module) -> dict[str, Tensor]:
         units, kept = len(weights[f"{layer}.weight"]), model.get_parameter(f"{reader}.weight").any(dim=0)
         kept[units:] = True
         weights[f"{reader}.weight"] = weights[f"{reader}.weight"][:, kept]
-        for name in (f"{layer}.weight", f"{layer}.bias"):
+        for name in {f"{layer}.weight", f"{layer}.bias"} & weights.keys():
             weights[name] = weights[name][kept[:units]]
     return weights
 
 
 def fit_linear_layers(model: nn.Module, weights: dict[str, Tensor]) -> None:
     """Give the model's hidden layers the sizes that they have in `weights`."""
-    for name in {name for pair in hidden_layers(model) for name in pair}:
-        layer, saved = model.get_submodule(name), weights.get(f"{name}.weight")
-        if isinstance(layer, nn.Linear) and saved is not None and saved.ndim == 2:
+    hidden = {name for pair in hidden_layers(model) for name in pair}
+    for name, layer in model.named_modules():
+        saved = weights.get(f"{name}.weight")
+        if name in hidden and isinstance(layer, nn.Linear) and saved is not None and saved.ndim == 2:
             layer.out_features, layer.in_features = saved.shape
-            layer.weight, layer.bias = nn.Parameter(torch.empty(saved.shape)), nn.Parameter(torch.empty(len(saved)))
+            layer.weight = nn.Parameter(torch.empty(saved.shape))
+            if layer.bias is not None:
+                layer.bias = nn.Parameter(torch.empty(len(saved)))
 
 
 def parameter_counts(model: nn.Module) -> tuple[int, int]:

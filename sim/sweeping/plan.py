@@ -19,7 +19,7 @@ from sim.config import FIELDS, WHERE_IT_RUNS, Config
 from sim.dataset import as_source
 from sim.defaults import Settings
 from sim.naming import LABEL, PATHS, SEED, identity
-from sim.settings import OPTIONS, choices, configure, flatten, read_document, typed
+from sim.settings import OPTIONS, configure, flatten, is_unset, read_document, typed
 
 MAX_RUNS = 10_000
 SHARED_WITH_PRETRAINING = ("model.name", "model.attention", "model.width", "run.rounds", "run.workers", "run.device")
@@ -92,7 +92,10 @@ def _seed_axis(table: SweepTable) -> Axes:
 
 
 def _axes(document: Mapping[str, Any]) -> Axes:
-    axes = {key: [_value(key, each) for each in _split(key, value)] for key, value in flatten(document).items()}
+    axes = {
+        key: [None if is_unset(key, each) else as_source(each) for each in _split(key, value)]
+        for key, value in flatten(document).items()
+    }
     for key, values in axes.items():
         if not values or "" in values:
             raise InputError(f"{key} has an empty value")
@@ -122,12 +125,6 @@ def _paths(parts: list[str]) -> Iterator[str]:
         name = next((name for name in names if os.path.lexists(Path(name.removeprefix("twin:")).expanduser())), None)
         yield (name := name or names[-1])
         parts = parts[name.count(",") + 1 :]
-
-
-def _value(key: str, value: Any) -> Any:
-    """In a list, "none" leaves an optional setting out, since TOML has no null."""
-    optional = key in FIELDS and key != LABEL and FIELDS[key].default is None and "none" not in choices(key)
-    return None if optional and isinstance(value, str) and value.lower() == "none" else as_source(value)
 
 
 def _check_all_used(asked: Sequence[Settings], configs: Sequence[Config]) -> None:

@@ -3,7 +3,9 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import replace
+from pathlib import Path
 
+import fedbeam
 from fedbeam.errors import InputError
 from fedbeam.files import cache_folder
 from sim import naming
@@ -20,7 +22,8 @@ def with_pretrained_weights(plan: Plan, load: Callable[[Data], Dataset], *, dry_
     """`plan`, starting from real weights. A dry run trains nothing, and lists the missing run with the others."""
     assert plan.pretraining is not None
     job = prepare(plan.pretraining, load(plan.pretraining.data))
-    key = hashlib.sha256(repr((naming.identity(job.config), job.inputs)).encode()).hexdigest()[:20]
+    code = [path.read_bytes() for path in sorted(Path(fedbeam.__file__).parent.rglob("*.py"))]
+    key = hashlib.sha256(repr((naming.identity(job.config), job.inputs, code)).encode()).hexdigest()[:20]
     folder = RunFolder(cache_folder() / "pretrained" / key)
     if not folder.finished:
         stand_ins = [_starting_from(None, config) for config in plan.configs]

@@ -1,6 +1,7 @@
 """Models and strategies such as a user might write."""
 
 import threading
+import time
 
 from torch import nn
 
@@ -34,3 +35,27 @@ def too_few_beams(site):
 
 class Forgetful(FedAvg):
     """Whatever it might remember, it can't save."""
+
+
+class Overflowing(WithDropout):
+    def forward(self, top_view, position):
+        return super().forward(top_view, position) * (1 if self.training else float("nan"))
+
+
+class Remembering(nn.Module):
+    """It keeps an activation on itself, and has a layer without a bias."""
+
+    hidden_layers = (("first", "second"),)
+
+    def __init__(self, site):
+        super().__init__()
+        self.first, self.second = nn.Linear(2, 32, bias=False), nn.Linear(32, site.arrays.beams, bias=False)
+
+    def forward(self, top_view, position):
+        self.features = self.first(position).relu()
+        time.sleep(0.001)
+        return self.second(self.features)
+
+
+class Unprunable(WithDropout):
+    hidden_layers = (("layers.0", "layers.4"),)

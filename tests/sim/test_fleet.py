@@ -41,7 +41,9 @@ def test_nan_replies_are_left_out_and_counted(small_run, strategy):
         ({"faulty": "nan:1", "rounds": 50}, "diverged: since round 1"),
         ({"faulty": "nan:1", "rounds": 2}, "diverged"),
         ({"lr": 1e30, "rounds": 50}, "diverged"),
-        ({"deadline": 1e-6}, "no vehicle's update ever arrived"),
+        ({"model": "own_code:Overflowing"}, "scores are NaN"),
+        ({"strategy": "flwr.serverapp.strategy:Bulyan", "strategy.options.num_malicious_nodes": 1}, "never returned"),
+        ({"deadline": 1e-6}, "no usable update"),
     ],
 )
 def test_no_failure_ends_in_a_normal_result(small_run, tmp_path, flags, cause):

@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from fedbeam.errors import InputError
-from sim import __main__, job, run
+from sim import __main__, preflight, run
 from sim.config import FIELDS
 from sim.settings import configure, flatten, read_document
 
@@ -33,6 +33,9 @@ from sim.settings import configure, flatten, read_document
         ("--strategy prune-aware --densities 1/2", "1/0.5/0.25"),
         ("--faulty gremlins:0.1", "KIND:FRACTION"),
         ("--model own_code:too_few_beams", "(2, 16) where (2, 256)"),
+        ("--model own_code:Unprunable --strategy prune-aware --pruning structured", "its hidden_layers"),
+        ("--strategy prune-aware --sparsity 0.9 --freeze head.6", "can remove at most"),
+        ("--set client.optimizer=sgd client.momentum=0.5", "plain SGD doesn't use client.momentum"),
         ("--freeze trunk", "the model's layers are convs, attention"),
         ("--init missing.safetensors", "no model file"),
         ("--set run.stop_at=0.9", "needs --validation"),
@@ -61,7 +64,7 @@ def test_a_folder_that_holds_anything_is_left_alone(small_run, tmp_path, resume)
 
 
 def test_client_state_that_cannot_fit_in_memory(small_run, monkeypatch):
-    monkeypatch.setattr(job, "available_memory", lambda: 50_000_000)
+    monkeypatch.setattr(preflight, "available_memory", lambda: 50_000_000)
     with pytest.raises(InputError, match="state and replies of 200 clients"):
         small_run(clients=200, fraction=0.1, rounds=20)
     assert small_run({"client.keep_state": False}, clients=200, fraction=0.1, rounds=1).finished

@@ -168,7 +168,7 @@ def test_a_strategy_that_cannot_save_its_state_is_refused(small_run, tmp_path, m
         small_run(strategy=strategy, out=tmp_path / "out", resume=True)
 
 
-@pytest.mark.parametrize("name", ["manifest.json", "server-1.safetensors", "clients-1.safetensors"])
+@pytest.mark.parametrize("name", ["manifest.json", "history.jsonl", "server-1.safetensors", "clients-1.safetensors"])
 def test_a_damaged_checkpoint_is_named(small_run, tmp_path, monkeypatch, name):
     stop_after(1, lambda: small_run(out=tmp_path / "out"), monkeypatch)
     os.truncate(tmp_path / "out" / "checkpoint" / name, 100)

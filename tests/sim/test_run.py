@@ -195,3 +195,32 @@ def test_a_script_needs_no_main_guard_and_opens_no_socket(street_file, tmp_path)
     launch = f"import runpy; runpy.run_path({str(tmp_path / 'script.py')!r}, run_name='__main__')"
     printed = subprocess.run([sys.executable, "-c", launch], cwd=ROOT, capture_output=True, text=True).stdout.split()
     assert printed == ["2"]
+
+
+def test_a_model_that_keeps_state_is_never_shared_between_cores(small_run, street):
+    data = Splits(street.train, twin.generate(twin.load_scenario("s008"), 1200, seed=3))
+    flags = {"model": "own_code:Remembering", "data": data, "rounds": 2}
+    one, three = (small_run(strategy="central", workers=workers, **flags) for workers in (1, 3))
+    assert one.metrics.throughput1.equals(three.metrics.throughput1)
+    assert small_run(strategy="prune-aware", pruning="structured", **flags).model().first.out_features < 16
+
+
+def test_batch_norm_survives_single_rows_and_can_be_frozen(small_run):
+    first = small_run(model="own_code:WithDropout", clients=200, rounds=1)
+    second = small_run(init=first.path, freeze="layers.1", clients=1, batch_size=239, rounds=1, curriculum="off")
+    assert torch.equal(first.model().layers[1].running_var, second.model().layers[1].running_var)
+
+
+def test_a_target_never_stops_a_run_before_its_pruning_is_done(small_run):
+    folder = small_run({"run.stop_at": 0.001}, strategy="prune-aware", validation=0.25, rounds=10)
+    assert folder.final["round"] < 10 and folder.final["sparsity"] >= 0.6
+
+
+def test_an_earlier_run_under_another_strategy_takes_that_strategys_defaults(small_run, tmp_path):
+    again = run.run(small_run().path, strategy="scaffold", out=tmp_path / "again", quiet=True)
+    assert again.config == small_run(strategy="scaffold").config
+
+
+def test_held_out_rows_that_repeat_training_rows_are_refused(small_run, street):
+    with pytest.raises(InputError, match="also"):
+        small_run(data=replace(street.train[np.r_[:160, :40]], scene=None))

@@ -127,12 +127,13 @@ def test_a_sweep_gives_the_numbers_of_single_runs_and_loads_its_data_once(small,
 
 def test_an_interrupted_sweep_continues_in_the_same_folder(small, monkeypatch):
     small |= {"seeds": 3, "workers": 1}
-    execute, played = rounds.execute, []
+    execute, played = rounds.execute, Path("played.txt")  # a file, as runs may be in other processes
 
     def counted(job, path, workers, watch, **options):
         def stop_in_the_second_run(row):
-            played.append((job.config.run.seed, row["round"]))
-            if played[-1] == (1, 1):
+            with played.open("a") as file:
+                file.write(f"{job.config.run.seed}:{row['round']} ")
+            if (job.config.run.seed, row["round"]) == (1, 1):
                 raise KeyboardInterrupt
 
         return execute(job, path, workers, stop_in_the_second_run, **options)
@@ -144,7 +145,7 @@ def test_an_interrupted_sweep_continues_in_the_same_folder(small, monkeypatch):
     assert pd.read_csv(path / "results.csv").status.tolist() == ["finished", "unfinished", "unfinished"]
     done = sweep(**small | {"workers": 2})
     assert done.path == path and set(done.results.status) == {"finished"}
-    assert sorted(played) == [(seed, number) for seed in range(3) for number in (1, 2)]
+    assert sorted(played.read_text().split()) == [f"{seed}:{number}" for seed in range(3) for number in (1, 2)]
 
 
 def test_a_changed_sweep_is_refused_by_name(small, rows):

@@ -40,8 +40,9 @@ def test_cuts_get_shallower():
 
 
 def test_magnitudes_are_compared_within_their_layer():
-    arrays = {"a": np.array([[100, 10, 90]], f32), "bias": np.zeros(1, f32), "b": np.array([[0.2, 0.3, 0.1]], f32)}
+    arrays = {"a": np.array([[100, 1, 90]], f32), "bias": np.zeros(1, f32), "b": np.array([[0.2, 0.3, 0.1]], f32)}
     layout, weights = Layout(arrays), np.concatenate(list(arrays.values()), axis=None)
+    # The 0.1 scores 0.01/∛0.14 = 0.019, the 1 scores 1/∛18,101 = 0.038, and the 0.2 scores 0.04/∛0.13 = 0.079.
     assert SmallestWeights()(layout, weights, np.ones(7, bool), 2).tolist() == [1, 0, 1, 1, 1, 1, 0]
     assert SmallestWeights()(layout, weights, np.ones(7, bool), 7).tolist() == [1, 0, 0, 1, 0, 1, 0]
 
