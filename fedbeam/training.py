@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass
-from functools import partial
+from functools import reduce
 
 import numpy as np
 import torch
@@ -72,11 +72,7 @@ class Trainer:
             weights = replica.weights
             for _ in range(recipe.local_epochs):
                 for batch_rows in self._batches(rng.permutation(rows)):
-                    gradient_of = partial(self._gradient, replica, len(batch_rows), rng)
-                    chunks = batch_rows.split(CHUNK) if self._in_chunks else [batch_rows]
-                    (gradient, mean_loss), *others = self._workers.map(gradient_of, chunks)
-                    for more_gradient, more_loss in others:
-                        gradient, mean_loss = gradient + more_gradient, mean_loss + more_loss
+                    gradient, mean_loss = self._batch_gradient(replica, batch_rows, rng)
                     losses.append(mean_loss * len(batch_rows))
                     if kept is not None:
                         gradient *= kept
@@ -97,15 +93,19 @@ class Trainer:
             last = torch.cat([whole.pop() if whole else last, last])  # One row has no batch statistics.
         return [*whole, last]
 
-    def _gradient(
-        self, replica: Replica, batch_size: int, rng: np.random.Generator, rows: Tensor
-    ) -> tuple[Tensor, float]:
-        """What `rows` add to a batch's mean loss, and to its gradient."""
-        with torch_stream(rng) if self._stochastic else nullcontext():
-            logits = replica.model(*batch(self._inputs, rows))
-        share = functional.cross_entropy(logits, self._targets.index_select(0, rows), reduction="sum") / batch_size
-        gradients = torch.autograd.grad(share, replica.parameters, materialize_grads=True)
-        return torch.cat([gradient.flatten() for gradient in gradients]), share.item()
+    def _batch_gradient(self, replica: Replica, rows: Tensor, rng: np.random.Generator) -> tuple[Tensor, float]:
+        """The gradient of the batch's mean loss, and that loss."""
+
+        def share_of(chunk: Tensor) -> tuple[Tensor, float]:
+            with torch_stream(rng) if self._stochastic else nullcontext():
+                logits = replica.model(*batch(self._inputs, chunk))
+            share = functional.cross_entropy(logits, self._targets.index_select(0, chunk), reduction="sum") / len(rows)
+            gradients = torch.autograd.grad(share, replica.parameters, materialize_grads=True)
+            return torch.cat([gradient.flatten() for gradient in gradients]), share.item()
+
+        chunks = rows.split(CHUNK) if self._in_chunks else [rows]
+        gradients, losses = zip(*self._workers.map(share_of, chunks), strict=True)
+        return reduce(torch.add, gradients), sum(losses)
 
     def _draws_random_numbers(self) -> bool:
         """Whether the model has dropout or the like, which must then draw from the client's own stream."""
