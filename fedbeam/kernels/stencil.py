@@ -1,7 +1,7 @@
 """The inner loops of every convolution: weighted sums of shifted *planes*.
 
-A plane is one image, flattened with its padding, so that moving by (rows, columns) is one offset and the loops run
-over whole Vectors whatever the image's size. All planes lie in one buffer and are named by where they start.
+A plane is some rows, laid end to end with their padding, so that the loops run over whole Vectors whatever the
+image's width. All planes lie in one buffer and are named by where they start.
 """
 
 from collections import defaultdict

@@ -18,8 +18,10 @@ class Tuned(nn.Module):
 
     use_kernels = True
 
-    def takes_kernel(self, x: Tensor) -> bool:
-        return self.use_kernels and x.is_cpu and x.dtype == torch.float32
+    def takes_kernel(self, image: Tensor, weight: Tensor) -> bool:
+        """Kernels check no bounds, so an image that doesn't match the weight is left for PyTorch to refuse."""
+        matches = self.use_kernels and image.ndim == 4 and image.shape[1] == weight.shape[1] and image.numel() > 0
+        return matches and image.is_cpu and image.dtype == weight.dtype == torch.float32
 
 
 @contextmanager
@@ -46,7 +48,7 @@ class Conv(Tuned):
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, channels, H, W) → (B, filters, ⌈H/stride⌉, ⌈W/stride⌉)"""
-        if self.takes_kernel(x) and fits(x.shape[3], self.stride) and not self._on_the_kink():
+        if self.takes_kernel(x, self.weight) and fits(x.shape[3], self.stride) and not self._on_the_kink():
             return conv2d(x, self.weight, self.bias, self.stride, self.relu)
         (top, bottom), (left, right) = (same_padding(x.shape[2 + i], self.size, self.stride[i]) for i in (0, 1))
         if (top, left) != (bottom, right):
@@ -95,7 +97,7 @@ class NonLocal(Tuned):
             # With no softmax the product can be regrouped around the small matrix x·xᵀ.
             mixing = self.out @ self.g @ (x @ x.mT) @ (self.phi.T @ self.theta / x.shape[2])
             return torch.baddbmm(x, mixing, x).view_as(image)
-        if self.takes_kernel(x):
+        if self.takes_kernel(image, self.g) and x.shape[2] >= self.pool:
             return non_local(x, self.theta, self.phi, self.g, self.out, self.pool).view_as(image)
         keys, values = (functional.max_pool1d(matrix @ x, self.pool) for matrix in (self.phi, self.g))
         weights = torch.softmax((self.theta @ x).mT @ keys, dim=-1)

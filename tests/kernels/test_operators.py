@@ -87,6 +87,12 @@ def test_nan_is_carried_through_and_stays_in_its_sample(layer):
         assert layer(x).isnan().flatten(1).any(1).tolist() == [False, True, False]
 
 
+@pytest.mark.parametrize("layer", [Conv(5, 5, 5), NonLocal(5, 2, "embedded")])
+def test_an_image_with_other_channels_is_refused(layer):
+    with pytest.raises(RuntimeError), torch.no_grad():
+        layer(torch.rand(1, 9, 5, 50))
+
+
 @pytest.mark.parametrize("columns", [3, 41])
 def test_shapes_without_a_kernel_take_pytorchs_path(columns):
     layer, x = Conv(2, 3, 5, (2, 2)), torch.randn(2, 2, 7, columns)
