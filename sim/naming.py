@@ -18,6 +18,9 @@ CAUSES = (
 )
 """Other settings' defaults follow from these, so these come first in a name and the others are then not needed."""
 
+HARDSHIPS = ("fleet.dropout", "fleet.faulty", "fleet.deadline", "fleet.gps_error", "fleet.lidar_loss")
+"""A run that alone suffers one of these says so, even if something else already sets it apart."""
+
 PATHS = ("data.source", "data.test", "model.init")
 WORDS = {"data.source": "data", "model.name": "model"}
 
@@ -50,6 +53,10 @@ def traits(configs: Sequence[Config]) -> list[Settings]:
             if len({repr(settings[index].get(key)) for index in group}) > 1:
                 for index in group:
                     found[index][key] = settings[index].get(key)
+    for key in HARDSHIPS:
+        if len({each.get(key) for each in settings}) > 1:
+            for own, each in zip(found, settings, strict=True):
+                own |= {key: each[key]} if each.get(key) and LABEL not in own else {}
     return found
 
 

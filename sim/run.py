@@ -92,7 +92,7 @@ def _resumed(path: Path, given: Settings) -> Config:
         return changed if changed.differences(stored) else configure(earlier | given)
     if not given or not is_vacant(path):
         raise InputError(f"there is no run to resume in {path}")
-    logging.getLogger("fedbeam").info("%s holds no checkpoint yet, so the run starts from round 1", path)
+    logging.getLogger("fedbeam").info("There is no checkpoint yet, so the run starts from round 1")
     return configure(given)
 
 

@@ -13,6 +13,7 @@ from fedbeam.data import sources, store
 from fedbeam.errors import InputError
 from sim import naming, rounds
 from sim.run import run
+from sim.settings import configure
 from sim.sweep import main, sweep
 from sim.sweeping.plan import make_plan
 
@@ -198,3 +199,8 @@ def test_help_needs_no_heavy_import(command):
         f"import sys, sim.{command}; print(*{{'torch', 'pandas', 'matplotlib', 'scipy', 'numba'}} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], cwd=Path(__file__).parents[2]).strip() == b""
+
+
+def test_a_name_never_hides_a_fault():
+    configs = [configure({"fleet.dropout": 0.3}), configure({"fleet.faulty": "nan:0.2"})]
+    assert naming.names(naming.traits(configs)) == ["fedavg, dropout 0.3", "fedavg, dropout 0, faulty nan:0.2"]
