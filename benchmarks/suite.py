@@ -1,6 +1,6 @@
 """Every feature's time, through the commands and the Python functions, on rows that nothing was tuned on.
 
-    python -m benchmarks.suite [SECTION ...]
+    python -m benchmarks.suite [SECTION ...] [--real TRAIN.npz TEST.npz]
 
 Run it on an idle machine. It prints Markdown tables.
 """
@@ -177,7 +177,7 @@ def compare_networks() -> None:
 
 
 SECTIONS = {
-    "yardstick": partial(yardstick.compare, None, [20, 1000], repeats=1),
+    "yardstick": partial(yardstick.compare, {20: 3, 1000: 1}),
     "networks": compare_networks,
     **{table.__name__: partial(print_table, table) for table in (strategies, scaling, functions, commands, memory)},
     "readers": partial(subprocess.run, command("benchmarks.readers"), cwd=Path(__file__).parents[1], check=True),
@@ -186,7 +186,9 @@ SECTIONS = {
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("sections", nargs="*", metavar="SECTION", help=f"any of {', '.join(SECTIONS)} (default: all)")
-    chosen = parser.parse_args().sections or list(SECTIONS)
+    yardstick.add_real_rows(parser)
+    arguments = parser.parse_args()
+    chosen, SECTIONS["yardstick"] = arguments.sections or list(SECTIONS), partial(SECTIONS["yardstick"], arguments.real)
     if unknown := set(chosen) - SECTIONS.keys():
         parser.error(f"unknown section {min(unknown)}")
     with tempfile.TemporaryDirectory() as scratch:

@@ -47,7 +47,7 @@ def our_round(train: Path, test: Path, clients: int, rounds: int) -> float:
         return RunFolder(Path(out)).metrics.seconds[1:].median()
 
 
-def compare(real: list[Path] | None, fleets: list[int], repeats: int, rounds: int = 4) -> None:
+def compare(repeats_by_clients: dict[int, int], real: list[Path] | None, rounds: int = 4) -> None:
     sets = [sources.load(path).train for path in real] if real else sources.load("twin").named().values()
     print("| Clients | Tuned stock Flower, s | fedbeam, s | Ratio (range) |\n|---|---|---|---|")
     with tempfile.TemporaryDirectory() as scratch:
@@ -55,7 +55,7 @@ def compare(real: list[Path] | None, fleets: list[int], repeats: int, rounds: in
             write_bundle(samples, rows, Path(scratch, f"{name}.npz"))
             for samples, (name, rows) in zip(sets, ROWS.items(), strict=True)
         ]
-        for clients in fleets:
+        for clients, repeats in repeats_by_clients.items():
             pairs = [(stock_round(*files, clients, rounds), our_round(*files, clients, rounds)) for _ in range(repeats)]
             stock, ours = map(statistics.median, zip(*pairs, strict=True))
             ratios = [theirs / mine for theirs, mine in pairs]
@@ -63,10 +63,14 @@ def compare(real: list[Path] | None, fleets: list[int], repeats: int, rounds: in
             print(f"| {clients:,} | {stock:.2f} | {ours:.2f} | {spread} |", flush=True)
 
 
+def add_real_rows(parser: ArgumentParser) -> None:
+    parser.add_argument("--real", nargs=2, type=lambda name: Path(name).absolute(), metavar=("TRAIN.npz", "TEST.npz"))
+
+
 if __name__ == "__main__":
     parser = ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--real", nargs=2, type=Path, metavar=("TRAIN.npz", "TEST.npz"))
+    add_real_rows(parser)
     parser.add_argument("--clients", nargs="+", type=int, default=[20])
     parser.add_argument("--repeats", type=int, default=3)
     arguments = parser.parse_args()
-    compare(arguments.real, arguments.clients, arguments.repeats)
+    compare(dict.fromkeys(arguments.clients, arguments.repeats), arguments.real)

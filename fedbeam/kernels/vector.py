@@ -23,6 +23,7 @@ WIDTH = LANES * REGISTERS
 
 kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
 """Compiles a kernel. It may fuse and reorder sums, but must carry NaN and infinity through as PyTorch does."""
+inlined = njit(inline="always")
 
 FLOAT, _INT = ir.FloatType(), ir.IntType(32)
 _FLOATS, _INTS = ir.VectorType(FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)

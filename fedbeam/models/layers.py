@@ -8,7 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedbeam.kernels.attention import non_local
+from fedbeam.kernels.attention import VALUES, non_local
 from fedbeam.kernels.conv import conv2d
 from fedbeam.kernels.conv_plan import Pair, fits, same_padding
 
@@ -97,7 +97,7 @@ class NonLocal(Tuned):
             # With no softmax the product can be regrouped around the small matrix x·xᵀ.
             mixing = self.out @ self.g @ (x @ x.mT) @ (self.phi.T @ self.theta / x.shape[2])
             return torch.baddbmm(x, mixing, x).view_as(image)
-        if self.takes_kernel(image, self.g) and x.shape[2] >= self.pool:
+        if self.takes_kernel(image, self.g) and len(self.g) == VALUES and x.shape[2] >= self.pool:
             return non_local(x, self.theta, self.phi, self.g, self.out, self.pool).view_as(image)
         keys, values = (functional.max_pool1d(matrix @ x, self.pool) for matrix in (self.phi, self.g))
         weights = torch.softmax((self.theta @ x).mT @ keys, dim=-1)
