@@ -34,7 +34,7 @@ class Workers:
     def __init__(self, count: int | None = None) -> None:
         self.count = count or available_cores()
         self._spare_cores: Any = threading.Semaphore(self.count - 1)
-        self._interruption: type[KeyboardInterrupt] | None = None
+        self._interrupted = False
         self._undo = ExitStack()
         self._start_threads()
 
@@ -99,7 +99,7 @@ class Workers:
     def _work(self, function: Callable, waiting: deque, results: list) -> None:
         helpers: list[Future] = []
         try:
-            while not self._interruption and (task := _next(waiting)):
+            while not self._interrupted and (task := _next(waiting)):
                 if waiting and self._spare_cores.acquire(False):
                     helpers.append(self._threads.submit(self._help, function, waiting, results))
                 results[task[0]] = function(task[1])
@@ -108,7 +108,7 @@ class Workers:
             if helpers:
                 self._spare_cores.release()
                 wait(helpers)
-                while not (self._interruption or self._spare_cores.acquire(timeout=PATIENCE)):
+                while not (self._interrupted or self._spare_cores.acquire(timeout=PATIENCE)):
                     pass
             self._stop_if_interrupted()
         for helper in helpers:
@@ -124,13 +124,13 @@ class Workers:
         """Remember Ctrl-C. Only the main thread gets it, and inside a kernel Numba turns it into another error."""
         try:
             handler(*signal_and_frame)
-        except KeyboardInterrupt as interruption:
-            self._interruption = type(interruption)
+        except KeyboardInterrupt:
+            self._interrupted = True
             raise
 
     def _stop_if_interrupted(self) -> None:
-        if self._interruption:
-            raise self._interruption from None
+        if self._interrupted:
+            raise KeyboardInterrupt from None
 
 
 def _next(waiting: deque) -> Any:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
-from sim.config import FIELDS, WHERE_IT_RUNS, Config
+from sim.config import FIELDS, REFERENCES, WHERE_IT_RUNS, Config
 from sim.defaults import Settings
 from sim.settings import OPTIONS, flatten
 
@@ -54,7 +54,7 @@ def traits(configs: Sequence[Config]) -> list[Settings]:
                 for index in group:
                     found[index][key] = settings[index].get(key)
     for key in HARDSHIPS:
-        if len({each.get(key) for each in settings}) > 1:
+        if len({each.get(key) for each in settings if each[STRATEGY] not in REFERENCES}) > 1:
             for own, each in zip(found, settings, strict=True):
                 own |= {key: each[key]} if each.get(key) and LABEL not in own else {}
     return found
