@@ -48,7 +48,7 @@ class NumberedGrid(SimulatedGrid):
     """Relays each vehicle's messages to its node. The nodes keep their own state, so `states` stays empty."""
 
     def __init__(self, job: Job, grid: Grid, nodes: list[int], timeout: float) -> None:
-        super().__init__([len(rows) for rows in job.shards])
+        super().__init__(job.shard_sizes)
         self._grid, self._nodes, self._timeout = grid, nodes, timeout
         # Rounds carry only what training changes, so frozen layers have to come with the configuration.
         weights = safetensors.torch.save(

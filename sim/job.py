@@ -1,4 +1,4 @@
-"""A run that is ready to start. Whatever can be wrong with its input is found here, before any training."""
+"""A run that is ready to start: its data, shards and initial model, checked by `sim.preflight`."""
 
 from dataclasses import dataclass
 from fnmatch import fnmatch
@@ -43,6 +43,10 @@ class Job:
         return fleet_of(self.config)
 
     @property
+    def shard_sizes(self) -> list[int]:
+        return [len(rows) for rows in self.shards]
+
+    @property
     def cohort_size(self) -> int:
         return Cohort(self.config.federation.fraction).size(self.config.federation.clients)
 
@@ -76,7 +80,7 @@ class Job:
         return beam_counts(self.dataset.train, self.shards)
 
     def new_strategy(self) -> FedAvg:
-        return build_strategy(self.config, self.replicas, [len(rows) for rows in self.shards])
+        return build_strategy(self.config, self.replicas, self.shard_sizes)
 
     def saved_model(self, weights: Vector) -> SavedModel:
         config, train = self.config, self.dataset.train

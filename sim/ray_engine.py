@@ -30,7 +30,7 @@ def ray_grid(job: Job) -> Iterator["RayGrid"]:
 
 class RayGrid(SimulatedGrid):
     def __init__(self, job: Job) -> None:
-        super().__init__([len(rows) for rows in job.shards])
+        super().__init__(job.shard_sizes)
         self._key = uuid.uuid4().hex
         # The object store sends both to each node once. The plan stays packed in all but a worker's first task.
         self._samples = ray.put(job.fleet.sensed(job.dataset.train, "train"))

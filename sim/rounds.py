@@ -88,7 +88,7 @@ def attempt(job: Job, path: Path, workers: Workers, watch: Watcher) -> str | Non
 
 
 def _local_grid(job: Job, workers: Workers) -> LocalGrid:
-    return LocalGrid(job.client_app(workers), [len(rows) for rows in job.shards], workers)
+    return LocalGrid(job.client_app(workers), job.shard_sizes, workers)
 
 
 @contextmanager
