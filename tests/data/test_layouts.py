@@ -52,6 +52,15 @@ def test_s008_trains_and_s009_tests(any_rows, tmp_path, loose, lidar_name):
         assert alone.test is None and alone.train.fingerprint() == splits.test.fingerprint()
 
 
+@pytest.mark.parametrize("scenario", ["s008", "s009", "s010"])
+def test_a_lone_scenario_keeps_the_split_that_its_files_name(rows, tmp_path, scenario):
+    layouts.write_bundle(tmp_path / f"{scenario}_train.npz", rows[:60])
+    layouts.write_bundle(tmp_path / f"{scenario}_test.npz", rows[60:])
+    splits = load(tmp_path)
+    assert_holds(splits.train, rows[:60])
+    assert_holds(splits.test, rows[60:])
+
+
 def test_without_the_csv_heights_come_from_the_markers(any_rows, tmp_path):
     layouts.write_baseline(tmp_path, any_rows, "train")
     samples = load(tmp_path).train

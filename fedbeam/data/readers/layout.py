@@ -73,7 +73,7 @@ def discover(path: Path) -> list[Fileset]:
         if not {TRAIN_SCENARIO, TEST_SCENARIO} <= scenarios or (len(scenarios) > 2 and not labelled):
             raise InputError(f"{path} holds {', '.join(sorted(scenarios))}; name the file or folder of one of them")
         files = official
-    roles = [_role(file) for file in files]
+    roles = [_role(file, scenarios) for file in files]
     folder = path.resolve().name
     two = len(scenarios) > 1 or {"train", "test"} <= {file.part for file in files}
     if not two or not {"train", "test"} <= set(roles):
@@ -136,8 +136,10 @@ def _scenario(name: str) -> str | None:
     return named.pop() if len(named) == 1 else None
 
 
-def _role(file: File) -> str | None:
-    if file.scenario == TEST_SCENARIO or file.part == "test":
+def _role(file: File, scenarios: set[str]) -> str | None:
+    """s009 tests, unless it is the only scenario and the file's own name says otherwise."""
+    overruled = file.part and len(scenarios) == 1
+    if file.part == "test" or (file.scenario == TEST_SCENARIO and not overruled):
         return "test"
     return "train" if file.scenario or file.part else None
 
