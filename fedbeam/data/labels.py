@@ -17,7 +17,7 @@ from fedbeam.errors import InputError
 if TYPE_CHECKING:
     from fedbeam.data.samples import Samples
 
-TO_MAGNITUDE = {"magnitude": np.asarray, "power": np.sqrt, "db": lambda decibels: 10 ** (decibels / 20)}
+SCALES = ("magnitude", "power", "db")
 
 Parts = Mapping[str, NDArray]
 """Labels by the name of their file or argument, in row order."""
@@ -44,22 +44,25 @@ def with_values(samples: Samples, parts: Parts, order: str, scale: str) -> Sampl
     """
     arrays, (name, values) = samples.site.arrays, joined(parts)
     orders = {(arrays.rx, arrays.tx): RX_MAJOR, (arrays.tx, arrays.rx): TX_MAJOR}
-    if scale not in TO_MAGNITUDE:
-        raise InputError(f"unknown gain scale {scale!r}; choose from {', '.join(TO_MAGNITUDE)}")
+    if scale not in SCALES:
+        raise InputError(f"unknown gain scale {scale!r}; choose from {', '.join(SCALES)}")
     if values.shape[1:] not in ((arrays.beams,), *orders):
         raise InputError(f"{name} has shape {values.shape}, which doesn't fit {arrays.tx}×{arrays.rx} beam pairs")
     checks.same_rows({f"the positions of {samples.origin}": samples.position, name: values})
     implied = orders.get(values.shape[1:]) if arrays.tx != arrays.rx else None
     values = values.reshape(len(values), -1)
 
-    if not checks.are_targets(values) and (scale == "db" or not (values < 0).any()):
+    targets = checks.are_targets(values)
+    if scale == "power" and not (values < 0).any():  # negative values stay, to be refused by name
+        values = np.sqrt(values)
+    elif scale == "db" and not targets:
         with np.errstate(over="ignore"):
-            values = TO_MAGNITUDE[scale](values)  # type: ignore[operator]
+            values = 10 ** (values / 20)
     checks.beam_values(values, name)
     samples, order = _numbered(samples, values.argmax(axis=1), order, implied, parts)
     if np.count_nonzero(values) == len(values):
         return samples
-    field = "soft_labels" if checks.are_targets(values) else "gains"
+    field = "soft_labels" if targets or checks.are_targets(values) else "gains"
     if field == "soft_labels":
         values = values / values.sum(axis=1, keepdims=True)
     return replace(samples, **{field: from_rx_major(arrays, values) if order == RX_MAJOR else values})  # type: ignore[arg-type]

@@ -1,7 +1,7 @@
 """The one type in which data travels through fedbeam."""
 
 import hashlib
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -33,7 +33,7 @@ class Samples:
     los: NDArray[np.bool_] | None = None
     """(N,) whether the vehicle has a line of sight to the base station."""
     scene: NDArray[np.int64] | None = None
-    """(N,) rows that saw the same traffic share a number, and are neighbours."""
+    """(N,) rows that saw the same traffic share a number."""
     site: Site = ROSSLYN
     origin: str = "arrays"
     """Where the rows came from, in words for reports."""
@@ -63,7 +63,7 @@ class Samples:
         Args:
             position: (N, 3) world metres.
             voxels: (N, X, Y, Z) on the site's grid, 1 for an obstacle. Markers, −1 and −2, are optional.
-            points: instead of voxels, N clouds (P, 3) in world metres.
+            points: instead of voxels, N clouds (P, 3) in world metres. A generator is read one cloud at a time.
             gains: (N, beams), (N, Tx, Rx) or (N, Rx, Tx), in `gain_scale`: "magnitude", "power" or "db".
             best_beam: (N,) where there are no gains, or to overrule them.
             beam_order: "tx-major" or "rx-major", for labels from which the geometry cannot tell it.
@@ -85,13 +85,7 @@ class Samples:
             checks.markers(samples, marked)
             samples = replace(samples, lidar=columns)
         if points is not None:
-            clouds = [checks.numbers(cloud, "points") for cloud in points]
-            checks.same_rows({"position": samples.position, "points": clouds})
-            checks.refuse(np.array([cloud.shape[1:] != (3,) for cloud in clouds]), "points is not of shape (P, 3)")
-            scans = [columns_from_points(site.grid, *pair) for pair in zip(clouds, samples.position, strict=True)]
-            if not any(scan.any() for scan in scans):
-                raise InputError("no cloud has points near its vehicle; points must be in world metres")
-            samples = replace(samples, lidar=np.stack(scans))
+            samples = replace(samples, lidar=_columns_from_clouds(samples, points))
         if gains is not None:
             values = labels.real(checks.numbers(gains, "gains"))
             samples = labels.with_values(samples, {"gains": values}, beam_order, gain_scale)
@@ -125,22 +119,29 @@ class Samples:
 
     def split_tail(self, share: float) -> tuple[Self, Self]:
         """The first rows, and the last `share` of them in one block. Neighbours share traffic, so scenes stay whole."""
-        cuts = np.arange(1, len(self)) if self.scene is None else np.flatnonzero(np.diff(self.scene)) + 1
+        scene = np.arange(len(self)) if self.scene is None else self.scene
+        _, first_row, number = np.unique(scene, return_index=True, return_inverse=True)
+        begins = first_row[number]
+        if (np.diff(begins) < 0).any():  # as in a shuffled file, where any cut would part some scene
+            return self[np.argsort(begins, kind="stable")].split_tail(share)
+        cuts = np.flatnonzero(np.diff(begins)) + 1
         if not len(cuts):
             raise InputError(f"{self.origin} has only one scene, so no rows can be held out")
         cut = cuts[np.abs(cuts - len(self) * (1 - share)).argmin()]
         return self[:cut], self[cut:]
 
 
-def concatenate(parts: Sequence[Samples]) -> Samples:
-    """The rows of `parts`, in order, with the fields that all of them know and the first one's description."""
-    arrays = [part.arrays() for part in parts]
-    joined = {
-        name: np.concatenate([known[name] for known in arrays]) if all(name in known for known in arrays) else None
-        for name in ARRAY_FIELDS
-    }
-    estimated = frozenset().union(*(part.estimated for part in parts))
-    return replace(parts[0], estimated=estimated, **joined)  # type: ignore[arg-type]
+def _columns_from_clouds(samples: Samples, points: Iterable[ArrayLike]) -> NDArray:
+    clouds, scans = iter(points), []
+    for row, (vehicle, given) in enumerate(zip(samples.position, clouds, strict=False)):
+        cloud = checks.numbers(given, "points")
+        if cloud.shape[1:] != (3,):
+            raise InputError(f"points has shape {cloud.shape} in row {row:,}; expected (P, 3)")
+        scans.append(columns_from_points(samples.site.grid, cloud, vehicle))
+    checks.same_rows({"position": samples.position, "points": range(len(scans) + sum(1 for _ in clouds))})
+    if not any(scan.any() for scan in scans):
+        raise InputError("no cloud has points near its vehicle; points must be in world metres")
+    return np.stack(scans)
 
 
 @dataclass(frozen=True)

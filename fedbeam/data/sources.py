@@ -32,7 +32,7 @@ def load(
     elif _is_twin(source):
         splits = _twin(str(source))
     else:
-        splits = store.read(Path(source).expanduser())
+        splits = store.read(source)
     sets = [_with_los(samples) for samples in splits.named().values()]
     if labels is not None:
         sets[-1] = with_label_files(sets[-1], [Path(labels).expanduser()], beam_order)

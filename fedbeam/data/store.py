@@ -45,7 +45,8 @@ def is_hdf5(path: Path) -> bool:
 
 def read(path: str | Path) -> Splits:
     """The checked rows of a file that `write` made."""
-    with reading(path, "a fedbeam data file"), Path(path).open("rb"), h5py.File(path, "r") as file:
+    path = Path(path).expanduser()
+    with reading(path, "a fedbeam data file"), path.open("rb"), h5py.File(path, "r") as file:
         version = file.attrs.get("fedbeam_format")
         if version is None:
             raise InputError(f"{path} is not a fedbeam data file; for ray-tracing files, name the folder with the CSV")
@@ -70,7 +71,7 @@ def _write_group(group: Any, samples: Samples) -> None:
         group.create_dataset(name, data=array, chunks=chunk, compression=gzip_level, fletcher32=True)
 
 
-def _read_group(group: Any, path: str | Path) -> Samples:
+def _read_group(group: Any, path: Path) -> Samples:
     try:
         about = About.model_validate_json(bytes(text) if isinstance(text := group.attrs["about"], bytes) else text)
     except ValidationError as error:

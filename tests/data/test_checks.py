@@ -1,3 +1,4 @@
+import weakref
 from dataclasses import replace
 
 import numpy as np
@@ -7,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 from fedbeam.beams import direct_beam
 from fedbeam.data import store
 from fedbeam.data.checks import check, check_disjoint
-from fedbeam.data.samples import Samples, concatenate
+from fedbeam.data.samples import Samples
 from fedbeam.data.sources import load
 from fedbeam.errors import InputError
 from fedbeam.site import Arrays, Site, Street, VoxelGrid
@@ -49,6 +50,28 @@ def test_training_targets_are_never_gains(rows, scale):
         assert_allclose(samples.soft_labels, targets / targets.sum(axis=1, keepdims=True), rtol=1e-5)
 
 
+@pytest.mark.parametrize("norm", [1, 2, np.inf])
+def test_normalised_powers_give_the_targets_of_their_magnitudes(rows, norm):
+    flat = rows.gains.reshape(-1, 256).astype(float)
+    powers = flat**2 / np.linalg.norm(flat**2, norm, axis=1, keepdims=True)
+    samples = build(rows, gains=powers, gain_scale="power")
+    assert samples.gains is None
+    assert_allclose(samples.soft_labels, flat / flat.sum(axis=1, keepdims=True), rtol=1e-5)
+
+
+def test_clouds_from_a_generator_are_not_all_kept(rows):
+    made = []
+
+    def clouds():
+        for vehicle in rows.position:
+            assert sum(earlier() is not None for earlier in made) <= 2  # the last, and one that zip holds on to
+            cloud = vehicle[None] + 1
+            made.append(weakref.ref(cloud))
+            yield cloud
+
+    assert np.count_nonzero(build(rows, voxels=None, points=clouds()).lidar) == len(rows)
+
+
 def spoilt(gains, value):
     gains = gains.copy()
     gains[3] = value
@@ -75,6 +98,9 @@ def spoilt(gains, value):
         (lambda rows: {"best_beam": rows.best + 0.5}, "whole number from 0 to 255"),
         (lambda rows: {"los": rows.best}, "0 or 1"),
         (lambda rows: {"voxels": None, "points": np.ones((120, 9, 3))}, "world metres"),
+        (lambda rows: {"voxels": None, "points": np.ones((120, 9, 2))}, r"\(9, 2\) in row 0"),
+        (lambda rows: {"voxels": None, "points": np.ones((119, 9, 3))}, "120 in position, 119 in points"),
+        (lambda rows: {"voxels": None, "points": np.ones((122, 9, 3))}, "120 in position, 122 in points"),
     ],
 )
 def test_faults_are_named(rows, change, message):
@@ -118,7 +144,27 @@ def test_leaks_are_refused_but_waiting_vehicles_pass(rows, lidar):
     position[[3, 40]] = train.position[:2]
     check_disjoint(train, replace(test, position=position))
     with pytest.raises(InputError, match="10 of the 70 test rows"):
-        check_disjoint(train, concatenate([test, train[:10]]))
+        check_disjoint(train, samples[np.r_[60:120, :10]])
+
+
+@pytest.mark.parametrize(
+    ("scene", "kept", "held_out"),
+    [
+        (None, [0, 1, 2, 3], [4, 5]),
+        ([9, 9, 9, 2, 2, 2], [0, 1, 2], [3, 4, 5]),
+        ([9, 2, 5, 9, 5, 2], [0, 3, 1, 5], [2, 4]),
+    ],
+)
+def test_no_scene_is_on_both_sides_of_a_split(rows, scene, kept, held_out):
+    parts = Samples.from_arrays(position=rows.position[:6], scene=scene).split_tail(0.35)
+    for part, expected in zip(parts, (kept, held_out), strict=True):
+        assert_array_equal(part.position, rows.position[expected])
+
+
+def test_a_file_in_the_home_folder_opens_by_the_name_that_wrote_it(rows, tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    store.write("~/mine.h5", Samples(position=rows.position))
+    assert_array_equal(store.read("~/mine.h5").train.position, rows.position)
 
 
 def test_another_street_grid_and_codebook(tmp_path):

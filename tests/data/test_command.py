@@ -1,9 +1,7 @@
-import numpy as np
 import pytest
 
 from fedbeam import twin
 from fedbeam.data import store
-from fedbeam.data.samples import concatenate
 from fedbeam.data.sources import load
 from sim.data import main
 from tests.data import layouts
@@ -33,10 +31,10 @@ def test_convert_keeps_both_splits():
 
 def test_shards_of_one_row_open_and_hold_every_row(tmp_path):
     assert main(["shard", "in", "--out", "shards", "--clients", "70", "--partition", "road"]) == 0
-    joined = concatenate([load(tmp_path / "shards" / f"shard-{number:03d}.h5").train for number in range(70)])
+    shards = [load(tmp_path / "shards" / f"shard-{number:03d}.h5").train for number in range(70)]
     train = load("in").train
-    by_y = [samples[np.argsort(samples.position[:, 1])].fingerprint() for samples in (joined, train)]
-    assert by_y[0] == by_y[1] and len(load("shards/test.h5").train) == 50
+    assert {shard.fingerprint() for shard in shards} == {train[row : row + 1].fingerprint() for row in range(70)}
+    assert len(load("shards/test.h5").train) == 50
 
 
 def test_generate_writes_the_twins_rows():
