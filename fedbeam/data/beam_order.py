@@ -16,6 +16,8 @@ from fedbeam.site import Arrays, Site
 
 TX_MAJOR, RX_MAJOR = ORDERS = ("tx-major", "rx-major")
 MIN_ROWS = 20
+ENOUGH_ROWS = 100
+"""From this many on, labels that show no order are at fault, rather than too few."""
 MARGIN = 0.1
 """The share of rows by which matches must exceed chance."""
 STRETCH = 500
@@ -82,10 +84,10 @@ def settle(evidence: dict[str, Evidence], stated: str, implied: str | None, name
     claimed = implied or (None if stated == "auto" else stated)
     if claimed and shown and shown != claimed and not evidence[claimed].convincing:
         raise InputError(f"the labels of {name} should be {claimed}, but are {shown}: {describe(evidence)}")
-    if claimed and (stated != "auto" or rows < 5 * MIN_ROWS):
+    if claimed and (stated != "auto" or rows < ENOUGH_ROWS):
         return claimed
     remedy = f"state the order with --beam-order {' or '.join(ORDERS)}"
-    if not shown and rows < 5 * MIN_ROWS:
+    if not shown and rows < ENOUGH_ROWS:
         raise InputError(f"{name} has too few rows ({rows}) for the geometry to tell the beam order; {remedy}")
     if not shown:
         raise InputError(

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 from fedbeam.data import beam_order
 from fedbeam.data.lidar import column_type
 from fedbeam.errors import InputError
-from fedbeam.site import VoxelGrid
+from fedbeam.site import Site, VoxelGrid
 
 if TYPE_CHECKING:
     from fedbeam.data.samples import Samples
@@ -114,22 +114,26 @@ def are_targets(values: NDArray) -> bool:
     return thresholded or any(np.allclose(norm, 1, atol=1e-4) for norm in norms)
 
 
-def _layout(samples: Samples) -> None:
-    grid, beams = samples.site.grid, samples.site.arrays.beams
-    expected: dict[str, tuple] = {
-        "position": ((3,), np.float64),
-        "lidar": (grid.shape[:2], column_type(grid.shape[2])),
-        "best_beam": ((), np.int64),
-        "gains": ((beams,), np.float32),
-        "soft_labels": ((beams,), np.float32),
-        "los": ((), np.bool_),
-        "scene": ((), np.int64),
+def row_formats(site: Site) -> dict[str, tuple[tuple[int, ...], np.dtype]]:
+    """The shape and type of one row of each field of Samples."""
+    return {
+        "position": ((3,), np.dtype(np.float64)),
+        "lidar": (site.grid.shape[:2], column_type(site.grid.shape[2])),
+        "best_beam": ((), np.dtype(np.int64)),
+        "gains": ((site.arrays.beams,), np.dtype(np.float32)),
+        "soft_labels": ((site.arrays.beams,), np.dtype(np.float32)),
+        "los": ((), np.dtype(np.bool_)),
+        "scene": ((), np.dtype(np.int64)),
     }
+
+
+def _layout(samples: Samples) -> None:
+    expected = row_formats(samples.site)
     for field, array in samples.arrays().items():
         shape, dtype = expected[field]
         if not isinstance(array, np.ndarray) or not array.ndim or array.shape[1:] != shape or array.dtype != dtype:
             raise InputError(
-                f"{field} of {samples.origin} must be a {np.dtype(dtype)} array with rows of shape {shape}, "
+                f"{field} of {samples.origin} must be a {dtype} array with rows of shape {shape}, "
                 f"not {getattr(array, 'dtype', type(array).__name__)} of shape {np.shape(array)}"
             )
     same_rows({f"{field} of {samples.origin}": array for field, array in samples.arrays().items()})

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from fedbeam import beams
 from fedbeam.cores import available_cores, available_memory
-from fedbeam.data.lidar import column_type
+from fedbeam.data.checks import row_formats
 from fedbeam.data.samples import Samples
 from fedbeam.errors import InputError
 from fedbeam.seeding import stream
@@ -109,14 +109,8 @@ def _batches(
 
 
 def _allocate(scenario: Scenario, rows: int) -> dict[str, NDArray]:
-    grid = scenario.site.grid.shape
-    fields = {
-        "position": ((3,), np.dtype(np.float64)),
-        "lidar": (grid[:2], column_type(grid[2])),
-        "gains": ((scenario.site.arrays.beams,), np.dtype(np.float32)),
-        "los": ((), np.dtype(bool)),
-        "scene": ((), np.dtype(np.int64)),
-    }
+    formats = row_formats(scenario.site)
+    fields = {name: formats[name] for name in ("position", "lidar", "gains", "los", "scene")}
     needed = rows * sum(math.prod(shape) * dtype.itemsize for shape, dtype in fields.values())
     if needed > available_memory():
         raise InputError(

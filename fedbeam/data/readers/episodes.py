@@ -24,7 +24,7 @@ from fedbeam.data import lidar
 from fedbeam.data.readers import npz
 from fedbeam.data.readers.guards import admit, read_dataset, reading
 from fedbeam.data.readers.layout import File
-from fedbeam.errors import InputError
+from fedbeam.errors import InputError, require_extra
 from fedbeam.seeding import stream
 from fedbeam.site import ROSSLYN
 
@@ -66,6 +66,7 @@ def ray_gains(files: list[File], table: Table) -> NDArray[np.float32]:
 
 def scan_columns(files: list[File], table: Table, position: NDArray) -> NDArray:
     """Columns (N, X, Y) from one point cloud a vehicle."""
+    require_extra("scans", "reading .pcd scans", "pypcd4")
     grid = ROSSLYN.grid
     columns = np.empty((len(position), *grid.shape[:2]), lidar.column_type(grid.shape[2]))
     for episode, rows, paths in _episodes(files, table):
@@ -130,10 +131,8 @@ def _scan_names(vehicles: NDArray, present: set[str], where: str) -> list[str]:
 
 
 def _points(scan: Path | Member) -> NDArray[np.float64]:
-    try:
-        from pypcd4 import PointCloud
-    except ImportError:
-        raise InputError("reading .pcd scans needs pypcd4; install fedbeam[scans]") from None
+    from pypcd4 import PointCloud
+
     with reading(str(scan), "a point cloud"):
         size = scan.stat().st_size if isinstance(scan, Path) else scan.root.getinfo(scan.at).file_size
         admit(str(scan), (size,), np.dtype(np.uint8))
