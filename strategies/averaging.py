@@ -58,7 +58,8 @@ class Krum:
             return median(models, examples)
         faulty = min(_share_of(len(models), self.tolerated), (len(models) - 3) // 2)
         # Centring on the median keeps small distances exact beside a huge outlier.
-        centred = np.array(models, np.float64) - median(models, examples)
+        centre, centred = median(models, examples), np.array(models, np.float64)
+        centred -= centre
         products = centred @ centred.T
         squared_distances = products.diagonal()[:, None] + products.diagonal() - 2 * products
         scores = np.sort(squared_distances, axis=1)[:, 1 : len(models) - faulty - 1].sum(axis=1)
@@ -66,7 +67,9 @@ class Krum:
 
 
 def _middle_mean(models: Sequence[Vector], trimmed: int) -> Vector:
-    return np.sort(np.stack(models, axis=1), axis=1)[:, trimmed : len(models) - trimmed].mean(axis=1)
+    ordered = np.stack(models, axis=1)
+    ordered.sort(axis=1)
+    return ordered[:, trimmed : len(models) - trimmed].mean(axis=1)
 
 
 def _share_of(count: int, share: float) -> int:

@@ -13,7 +13,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 from numpy.typing import NDArray
 
-from fedbeam.payload import ARRAYS, CONFIG, ROUND, Layout
+from fedbeam.payload import ARRAYS, CONFIG, ROUND, Layout, examples
 from strategies.fedavg import FedAvg
 
 _GLOBAL_GENERATORS = threading.Lock()
@@ -58,7 +58,7 @@ class Foreign(FedAvg):
         mean, _ = super().aggregate_train(server_round, answers)
         if mean is None:
             return None, None
-        trained = [reply for reply in answers if ARRAYS in reply.content]
+        trained = [reply for reply in answers if examples(reply.content)]
         for reply in trained:
             parameters = self._parameters(reply.content.array_records[ARRAYS])
             reply.content = RecordDict({**reply.content, ARRAYS: parameters})

@@ -25,7 +25,7 @@ class Table:
             sent = {name: array.numpy() for name, array in request.content["arrays"].items()}
             if answered := answer(request.metadata.dst_node_id, sent):
                 content = {"metrics": MetricRecord({"num-examples": answered[1]})}
-                content |= {"arrays": self.record(answered[0])} if answered[1] else {}
+                content |= {"arrays": self.record(answered[0])} if answered[0] else {}
                 replies.insert(0, Message(RecordDict(content), reply_to=request))
         self.arrays = self.strategy.aggregate_train(self.round, replies)[0] or self.arrays
         return {name: array.numpy() for name, array in self.arrays.items()}

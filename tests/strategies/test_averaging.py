@@ -120,6 +120,13 @@ def test_a_stock_strategy_neither_waits_for_nodes_nor_divides_by_zero(table, ans
     np.testing.assert_array_equal(table(Foreign(stock.FedAvg()), START, 1).play(answer)["w"], START["w"])
 
 
+def test_a_stock_strategy_never_sees_a_model_that_no_sample_trained(table):
+    def answer(node, sent):
+        return (sent, 5) if node else (sent | {"w": sent["w"] + np.nan}, 0)
+
+    np.testing.assert_array_equal(table(Foreign(stock.FedAvg()), START, 2).play(answer)["w"], START["w"])
+
+
 @pytest.mark.parametrize(
     ("arrays", "count", "reason"),
     [
