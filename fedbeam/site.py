@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 from pydantic import BaseModel, ConfigDict, Field, PositiveFloat, PositiveInt
 
+from fedbeam.errors import InputError
+
 
 class Description(BaseModel):
     """An immutable record that users may write as TOML, so a misspelt key is an error."""
@@ -74,6 +76,12 @@ class Site(Description):
     street: Street
     arrays: Arrays = Arrays()
     walls: tuple[Wall, ...] = ()
+
+    def check_compatible(self, other: "Site", name: str, other_name: str) -> None:
+        """One network serves two sites only if they have the same grid and codebooks. The names are for the message."""
+        for part, ours, theirs in (("LIDAR grid", self.grid, other.grid), ("codebook", self.arrays, other.arrays)):
+            if ours != theirs:
+                raise InputError(f"{name} has another {part} ({ours}) than {other_name} ({theirs})")
 
 
 ROSSLYN = Site(

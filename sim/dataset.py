@@ -46,8 +46,7 @@ def load_dataset(data: Data) -> Dataset:
     train, test = splits.train, splits.test
     if data.test is not None:
         test = rows_to_score(sources.load(data.test, **reading))  # type: ignore[arg-type]
-        if (test.site.grid, test.site.arrays) != (train.site.grid, train.site.arrays):
-            raise InputError(f"{test.origin} has another LIDAR grid or codebook than {train.origin}")
+        test.site.check_compatible(train.site, test.origin, train.origin)
         check_disjoint(train, test)
     if train.best_beam is None:
         raise InputError(f"{train.origin} has no labels to train on; name a folder that also holds a *label*.csv")

@@ -115,8 +115,7 @@ def _deployed(config: Config, shards: Sequence[Shard]) -> Job:
     seen = {test.fingerprint(): "the server's test file"}
     for number, shard in enumerate(shards):
         name = f"the shard of partition-id {number}"
-        if (shard.site.grid, shard.site.arrays) != (test.site.grid, test.site.arrays):
-            raise InputError(f"{name} has another LIDAR grid or codebook than {test.origin}")
+        shard.site.check_compatible(test.site, name, test.origin)
         if (first := seen.setdefault(shard.description["fingerprint"], name)) != name:
             raise InputError(f"{name} has the same rows as {first}")
 

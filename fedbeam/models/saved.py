@@ -39,14 +39,7 @@ class SavedModel:
     def build(self, site: Site | None = None) -> nn.Module:
         """The trained network, for data from `site`, which must have the grid and codebooks that it was made for."""
         made_for, site = self.card.site, site or self.card.site
-        if site.grid != made_for.grid:
-            raise InputError(
-                f"the model was made for another LIDAR grid ({made_for.grid}) than the data's ({site.grid})"
-            )
-        if site.arrays != made_for.arrays:
-            raise InputError(
-                f"the model was made for another codebook ({made_for.arrays}) than the data's ({site.arrays})"
-            )
+        made_for.check_compatible(site, "the model", "the data")
         if site != made_for:
             logging.getLogger("fedbeam").info("The model was made for another base station, street or walls")
         model = self.card.architecture.build(site)

@@ -6,7 +6,6 @@ from dataclasses import replace
 from pathlib import Path
 
 import fedbeam
-from fedbeam.errors import InputError
 from fedbeam.files import cache_folder
 from sim import naming
 from sim.config import Config, Data
@@ -28,9 +27,8 @@ def with_pretrained_weights(plan: Plan, load: Callable[[Data], Dataset], *, dry_
     if not folder.finished:
         stand_ins = [_starting_from(None, config) for config in plan.configs]
         for config in stand_ins:
-            theirs, ours = job.dataset.train.site, prepare(config, load(config.data)).dataset.train.site
-            if (ours.grid, ours.arrays) != (theirs.grid, theirs.arrays):
-                raise InputError("sweep.pretraining has data with another LIDAR grid or codebook than the sweep's")
+            train = prepare(config, load(config.data)).dataset.train
+            job.dataset.train.site.check_compatible(train.site, "the data of sweep.pretraining", train.origin)
         if dry_run:
             return replace(plan, configs=[job.config, *stand_ins])
         run(settings=job.config.model_dump(exclude_none=True), out=folder.path, resume=True, quiet=quiet)
