@@ -78,21 +78,9 @@ def test_resuming_changes_no_bit(small_run, tmp_path, monkeypatch, flags):
 def test_resuming_after_kill_9(command, small_run, tmp_path, strategy):
     rounds, moments = 8 * KILLS, random.Random(strategy)
     unbroken = small_run(strategy=strategy, rounds=rounds, fraction=0.75)
-    words = (
-        "--strategy",
-        strategy,
-        "--rounds",
-        rounds,
-        "--clients",
-        4,
-        "--fraction",
-        0.75,
-        "--resume",
-        "--out",
-        tmp_path / "broken",
-    )
+    words = f"--strategy {strategy} --rounds {rounds} --clients 4 --fraction 0.75 --resume".split()
     for _ in range(KILLS):
-        with command(*words) as process:
+        with command(*words, "--out", tmp_path / "broken") as process:
             wait_for_a_round(process)
             time.sleep(moments.uniform(0, 3 * unbroken.metrics.seconds.min()))
             process.kill()
@@ -118,6 +106,13 @@ def test_signals_stop_cleanly_and_a_second_writer_is_refused(command, small_run,
         _, errors = process.communicate()
     assert process.returncode == status
     assert f"--resume --out {tmp_path / 'out'}" in errors and "Traceback" not in errors
+
+
+def test_a_run_outlives_the_reader_of_its_output(command, tmp_path):
+    with command("--rounds", 2, "--clients", 4, "--resume", "--out", tmp_path / "out") as process:
+        process.stdout.close()
+        process.stderr.close()
+    assert process.returncode == 0 and RunFolder(tmp_path / "out").finished
 
 
 def test_a_full_disk_leaves_the_last_checkpoint_usable(command, small_run, tmp_path, monkeypatch):
