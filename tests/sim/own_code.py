@@ -57,5 +57,19 @@ class Remembering(nn.Module):
         return self.second(self.features)
 
 
+class Guarded(WithDropout):
+    """It takes a logarithm of what is zero where the street is empty."""
+
+    def forward(self, top_view, position):
+        return super().forward(top_view, position) + (top_view.relu().sum((2, 3)) + 1e-9).log()
+
+
+class Branching(WithDropout):
+    """Its path depends on the data, so no graph can hold it."""
+
+    def forward(self, top_view, position):
+        return super().forward(top_view, position if position.sum() > 0 else -position)
+
+
 class Unprunable(WithDropout):
     hidden_layers = (("layers.0", "layers.4"),)
