@@ -40,12 +40,16 @@ def describe(samples: Samples) -> dict[str, Any]:
     }
 
 
+def read_source(source: str, data: Data) -> Splits:
+    """`source`, under the run's beam order and gain scale."""
+    return sources.load(source, beam_order=data.beam_order, gain_scale=data.gain_scale)
+
+
 def load_dataset(data: Data) -> Dataset:
-    reading = {"beam_order": data.beam_order, "gain_scale": data.gain_scale}
-    splits = sources.load(data.source, **reading)  # type: ignore[arg-type]
+    splits = read_source(data.source, data)
     train, test = splits.train, splits.test
     if data.test is not None:
-        test = rows_to_score(sources.load(data.test, **reading))  # type: ignore[arg-type]
+        test = rows_to_score(read_source(data.test, data))
         test.site.check_compatible(train.site, test.origin, train.origin)
         check_disjoint(train, test)
     if train.best_beam is None:

@@ -13,13 +13,12 @@ from flwr.app import Context
 from flwr.serverapp import Grid, ServerApp
 from numpy.typing import NDArray
 
-from fedbeam.data import sources
 from fedbeam.data.samples import Samples
 from fedbeam.errors import InputError
 from fedbeam.workers import Workers
 from sim import display, rounds
 from sim.config import Config
-from sim.dataset import Dataset, describe, load_dataset, rows_to_score
+from sim.dataset import Dataset, describe, load_dataset, read_source, rows_to_score
 from sim.defaults import PLAIN, Settings
 from sim.flower_grid import NumberedGrid, enrol
 from sim.flower_node import Introduction, Shard
@@ -39,24 +38,24 @@ def main(grid: Grid, context: Context) -> None:
     preset, assignments, out, timeout = (context.run_config[key] for key in ("config", "set", "out", "timeout"))
     given = flatten(read_document(str(preset))) if preset else {}
     given |= assigned_settings(shlex.split(str(assignments)))
-    configure(given)  # Most bad input is refused before the wait for nodes.
+    data = configure(given).data  # Most bad input is refused before the wait for nodes.
     if out and not is_vacant(Path(str(out)).expanduser()):
         raise InputError(f"{out} is not empty, and fedbeam never overwrites: choose another out")
 
     print(f"Waiting up to {float(timeout):g} s for the vehicles", flush=True)
-    vehicles = enrol(grid, float(timeout))
+    vehicles = enrol(grid, data, float(timeout))
     with Workers(1) as workers:
         job = job_for(given, list(vehicles.values()))
         # The folder's checkpoint lacks the vehicles' states. This makes --resume refuse it.
         job.inputs["where the vehicles' states are"] = "on Flower's nodes"
-        config, data = job.config, job.dataset.description
+        config, description = job.config, job.dataset.description
         path = Path(str(out)).expanduser() if out else new_folder(f"{config.strategy.name}-flower")
-        print(display.introduction(config, data), flush=True)
+        print(display.introduction(config, description), flush=True)
         folder = rounds.execute(
             job,
             path,
             workers,
-            lambda row: print(display.round_line(row, config, data), flush=True),
+            lambda row: print(display.round_line(row, config, description), flush=True),
             grid=NumberedGrid(job, grid, list(vehicles), float(timeout)),
         )
     print(display.conclusion(folder.summary), f"Results are in {path.absolute()}", sep="\n", flush=True)
@@ -110,7 +109,7 @@ def _deployed(config: Config, shards: Sequence[Shard]) -> Job:
             raise InputError(f"{key} needs all training rows in one place, and the SuperNodes keep their own")
     if data.test is None:
         raise InputError("the SuperNodes keep their own rows, so the server needs data.test, such as shards/test.h5")
-    test = rows_to_score(sources.load(data.test, beam_order=data.beam_order, gain_scale=data.gain_scale))
+    test = rows_to_score(read_source(data.test, data))
     test.require("best_beam", "scoring")
     seen = {test.fingerprint(): "the server's test file"}
     for number, shard in enumerate(shards):

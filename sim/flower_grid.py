@@ -4,21 +4,23 @@ import time
 from collections.abc import Iterable
 from typing import cast
 
-import safetensors.torch
 from flwr.app import ConfigRecord, Message, MessageType, RecordDict
 from flwr.serverapp import Grid
 
 from fedbeam.errors import InputError, RunError
-from sim.flower_node import INTRODUCTION, SETUP, Introduction
+from fedbeam.models.saved import as_safetensors
+from sim.config import Data
+from sim.flower_node import INTRODUCTION, READING, SETUP, Introduction
 from sim.grid import SimulatedGrid
 from sim.job import Job
 
 POLL_SECONDS = 0.2
 
 
-def enrol(grid: Grid, timeout: float) -> dict[int, Introduction]:
+def enrol(grid: Grid, data: Data, timeout: float) -> dict[int, Introduction]:
     """Every vehicle's introduction by its node's id, in the order of the vehicles' numbers."""
     known: dict[int, Introduction] = {}
+    reading = ConfigRecord(data.model_dump(include={"beam_order", "gain_scale"}))
     deadline, expected = time.monotonic() + timeout, 1
     while len(known) < expected:
         if time.monotonic() > deadline:
@@ -27,7 +29,7 @@ def enrol(grid: Grid, timeout: float) -> dict[int, Introduction]:
             raise RunError(f"{who} connected within {timeout:g} s")
         time.sleep(POLL_SECONDS)
         nodes = [node for node in grid.get_node_ids() if node not in known]
-        queries = [Message(RecordDict(), node, MessageType.QUERY) for node in nodes]
+        queries = [Message(RecordDict({READING: reading}), node, MessageType.QUERY) for node in nodes]
         for node, reply in zip(nodes, _exchange(grid, queries, timeout), strict=True):
             if reply is None:
                 raise RunError(f"SuperNode {node} did not introduce itself within {timeout:g} s")
@@ -51,9 +53,7 @@ class NumberedGrid(SimulatedGrid):
         super().__init__(job.shard_sizes)
         self._grid, self._nodes, self._timeout = grid, nodes, timeout
         # Rounds carry only what training changes, so frozen layers have to come with the configuration.
-        weights = safetensors.torch.save(
-            {name: tensor.cpu().clone() for name, tensor in job.model.state_dict().items()}
-        )
+        weights = as_safetensors(job.model.state_dict())
         self._setup = ConfigRecord({"config": job.config.model_dump_json(), "weights": weights})
         self._set_up: set[int] = set()
 

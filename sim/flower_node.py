@@ -12,14 +12,14 @@ from flwr.app import ConfigRecord, Context, Message, RecordDict
 from flwr.clientapp import ClientApp
 from pydantic import BaseModel
 
-from fedbeam.data import partitions, sources
+from fedbeam.data import partitions
 from fedbeam.errors import InputError
 from fedbeam.site import Site
-from sim.config import Config
+from sim.config import Config, Data
 from sim.data import DEALT_BY
-from sim.dataset import describe, load_dataset
+from sim.dataset import describe, load_dataset, read_source
 
-INTRODUCTION, SETUP = "introduction", "setup"
+READING, INTRODUCTION, SETUP = "reading", "introduction", "setup"
 
 client_app = ClientApp()
 
@@ -46,7 +46,7 @@ def introduce(message: Message, context: Context) -> Message:
     if not all(isinstance(node.get(key), int) for key in ("partition-id", "num-partitions")):
         raise InputError("a SuperNode's --node-config needs whole numbers for partition-id and num-partitions")
     if "shard" in node:
-        samples = sources.load(str(node["shard"])).train
+        samples = read_source(str(node["shard"]), Data.model_validate(dict(message.content[READING]))).train
         shard = Shard(
             description=describe(samples),
             site=samples.site,
@@ -62,12 +62,12 @@ def train(message: Message, context: Context) -> Message:
     if SETUP in message.content:  # Only a vehicle's first request has it.
         context.state[SETUP] = message.content.pop(SETUP)
     setup, node = context.state.config_records[SETUP], context.node_config
-    own = (int(node["partition-id"]), str(node["shard"])) if "shard" in node else None
-    return _vehicles_app(cast(str, setup["config"]), cast(bytes, setup["weights"]), own)(message, context)
+    own_shard = (int(node["partition-id"]), str(node["shard"])) if "shard" in node else None
+    return _vehicles_app(cast(str, setup["config"]), cast(bytes, setup["weights"]), own_shard)(message, context)
 
 
 @lru_cache(maxsize=1)  # Flower's simulation keeps its processes; a SuperNode starts one for each message.
-def _vehicles_app(config_json: str, weights: bytes, own: tuple[int, str] | None) -> ClientApp:
+def _vehicles_app(config_json: str, weights: bytes, own_shard: tuple[int, str] | None) -> ClientApp:
     import safetensors.torch
     import torch
 
@@ -77,9 +77,10 @@ def _vehicles_app(config_json: str, weights: bytes, own: tuple[int, str] | None)
 
     torch.set_num_threads(1)
     config = Config.model_validate_json(config_json)
-    if own:
-        samples = sources.load(own[1]).train
-        shards = {own[0]: np.arange(len(samples))}
+    if own_shard:
+        vehicle, source = own_shard
+        samples = read_source(source, config.data).train
+        shards = {vehicle: np.arange(len(samples))}
     else:
         rows, federation = load_dataset(config.data).train, config.federation
         shards = dict(enumerate(partitions.partition(rows, federation.partition, federation.clients, config.run.seed)))

@@ -58,9 +58,14 @@ class SavedModel:
         return hashlib.sha256(self._as_bytes()).hexdigest()[:16]
 
     def _as_bytes(self) -> bytes:
-        tensors = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in self.weights.items()}
         # One metadata entry, because safetensors writes several in random order and equal models should be equal files.
-        return safetensors.torch.save(tensors, {"fedbeam": self.card.model_dump_json()})
+        return as_safetensors(self.weights, {"fedbeam": self.card.model_dump_json()})
+
+
+def as_safetensors(weights: dict[str, Tensor], metadata: dict[str, str] | None = None) -> bytes:
+    """It saves copies, because safetensors refuses tensors that are tied or strided."""
+    copies = {name: tensor.detach().cpu().contiguous().clone() for name, tensor in weights.items()}
+    return safetensors.torch.save(copies, metadata)
 
 
 def read_model(source: str | Path) -> SavedModel:

@@ -5,10 +5,12 @@ from io import BytesIO
 from pathlib import Path
 from types import SimpleNamespace
 
+import numpy as np
 import pytest
 from flwr.app import RecordDict
 from flwr.cli.build import build_fab_from_disk
 
+from fedbeam.data import lidar, store
 from fedbeam.errors import InputError, RunError
 from sim import data, flower_app, flower_grid
 from sim.flower_node import client_app
@@ -141,6 +143,19 @@ def test_a_server_without_rows_reports_what_it_knows_and_no_more(shards, setting
     assert deployed.summary["data"]["train"]["rows"] == 60 and "train/position" not in deployed.details
     assert deployed.summary["site"] == local.summary["site"]
     assert report("flower", quiet=True).is_file()
+
+
+def test_nodes_read_their_own_recordings_in_the_runs_gain_scale(shards):
+    def in_decibels(path):
+        rows, path = store.read(path).train, path.replace(".h5", ".npz")
+        voxels = lidar.voxels(rows.site, rows.lidar, rows.position)
+        np.savez(path, POS=rows.position, LIDAR=voxels, Y=20 * np.log10(rows.gains), LOS=rows.los)
+        return path
+
+    local, _ = local_run()
+    nodes = [each | {"shard": in_decibels(each["shard"])} for each in (node(0), node(1))]
+    serve(Nodes(*nodes), **{"data.gain_scale": "db", "data.beam_order": "tx-major"})
+    assert RunFolder(Path("flower")).final["train_loss"] == pytest.approx(local.final["train_loss"], rel=1e-4)
 
 
 @pytest.mark.parametrize(
