@@ -1,7 +1,7 @@
-"""A sweep's runs as Ray tasks, one core each. A task is sent its run's folder, and sends it back finished."""
+"""A sweep's runs as Ray tasks, one core each. A task is sent its run's folder, and sends back what it changed."""
 
 import tempfile
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 
 Files = dict[str, bytes]
 """A folder's contents, by relative path."""
+Changes = Mapping[str, bytes | None]
+"""New contents, or None for a file that is gone."""
 
 WRITTEN_IN_TURN = {CONFIG_FILE: -1, MANIFEST: 1, SUMMARY_FILE: 2}
 """As in a run itself, a file that vouches for others comes after them."""
@@ -43,40 +45,36 @@ def execute_on_ray(runs: Sequence[tuple[Config, Path]], load: "Loader", watch: "
         return _run.remote(stored(config.data), plan, _read(path))
 
     with ray_cluster.connected([config for config, _ in runs]):
-        for index, (error, rows, files) in ray_cluster.as_completed(start(*run) for run in runs):
+        for index, (error, rows, changes) in ray_cluster.as_completed(start(*run) for run in runs):
             with exclusive(path := runs[index][1]):
-                _write(path, files)
+                _apply(path, changes)
             errors[index] = error
-            for row in rows[-1:]:
+            for row in rows:
                 watch(index, row)
     return errors
 
 
 @ray.remote(max_retries=ray_cluster.RETRIES)
-def _run(dataset: Dataset, plan: bytes, files: Files) -> tuple[str | None, list[Row], Files]:
+def _run(dataset: Dataset, plan: bytes, files: Files) -> tuple[str | None, list[Row], Changes]:
     config, shards, model, from_our_disk = cloudpickle.loads(plan)
     job = Job(config, dataset, shards, model)
     vars(job).update(from_our_disk)  # These cached properties read files that this node may not have.
     rows: list[Row] = []
     with tempfile.TemporaryDirectory() as scratch, Workers(1) as workers:
-        _write(Path(scratch), files)
+        _apply(Path(scratch), files)
         error = rounds.attempt(job, Path(scratch), workers, rows.append)
-        return error, rows, _read(Path(scratch))
+        after = _read(Path(scratch))
+    return error, rows[-1:], {name: after.get(name) for name in files | after if after.get(name) != files.get(name)}
 
 
 def _read(folder: Path) -> Files:
-    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in _files_in(folder)}
-
-
-def _write(folder: Path, files: Files) -> None:
-    paths = {folder / name: content for name, content in files.items()}
-    for path in sorted(paths, key=lambda path: WRITTEN_IN_TURN.get(path.name, 0)):
-        path.parent.mkdir(exist_ok=True)
-        write_whole(path, paths[path])
-    for superseded in _files_in(folder) - paths.keys():
-        superseded.unlink()
-
-
-def _files_in(folder: Path) -> set[Path]:
     """Without the lock and half-written files, whose names begin with a dot."""
-    return {path for path in folder.rglob("[!.]*") if path.is_file()}
+    return {path.relative_to(folder).as_posix(): path.read_bytes() for path in folder.rglob("[!.]*") if path.is_file()}
+
+
+def _apply(folder: Path, changes: Changes) -> None:
+    written = {folder / name: content for name, content in changes.items() if content is not None}
+    for path in sorted(written, key=lambda path: WRITTEN_IN_TURN.get(path.name, 0)):
+        write_whole(path, written[path])
+    for superseded in {folder / name for name in changes} - written.keys():
+        superseded.unlink(missing_ok=True)

@@ -4,7 +4,9 @@ import signal
 import subprocess
 import sys
 import time
+from contextlib import nullcontext
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
@@ -108,6 +110,25 @@ def test_a_cluster_with_no_shared_disk_survives_losing_a_node(loopback, desk, mo
         monkeypatch.setattr(ray, "cluster_resources", dict)
         with pytest.raises(RunError, match="has had no cores"):
             list(ray_cluster.as_completed([ray.remote(num_cpus=9)(lambda: None).remote()]))
+
+
+def test_a_sweep_leaves_alone_what_the_user_saves_in_a_run_folder_meanwhile(desk, monkeypatch):
+    from sim import ray_sweep
+
+    def in_this_process(tasks):
+        results = list(tasks)
+        for name in ("old.txt", "new.txt"):
+            (folder / name).write_text("mine")
+        return enumerate(results)
+
+    monkeypatch.setattr(ray_sweep.ray, "put", lambda value: value)
+    monkeypatch.setattr(ray_sweep, "ray_cluster", SimpleNamespace(connected=nullcontext, as_completed=in_this_process))
+    monkeypatch.setattr(ray_sweep, "_run", SimpleNamespace(remote=ray_sweep._run._function))
+    folder = sweep(out="out", settings=SMALL, model="tiny:Net").runs[0].path
+    (folder / "summary.json").rename(folder / "old.txt")
+    (folder / "failure.txt").write_text("superseded")
+    assert sweep(out="out", settings=SMALL, model="tiny:Net", engine="ray").runs[0].finished
+    assert {path.name: path.read_text() for path in folder.glob("*.txt")} == {"old.txt": "mine", "new.txt": "mine"}
 
 
 def test_without_ray_the_message_says_what_to_install(desk, monkeypatch):
