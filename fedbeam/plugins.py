@@ -1,11 +1,13 @@
 """Users' own models and strategies, named as `package.module:attribute`."""
 
+import dis
 import hashlib
 import inspect
 import pkgutil
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
+from types import CodeType, FunctionType
 from typing import Any
 
 from fedbeam.errors import InputError
@@ -34,4 +36,28 @@ def fingerprint(path: str, parts: Iterable[type] = ()) -> str:
     modules = {sys.modules[path.partition(":")[0]], *map(inspect.getmodule, sources)}
     modules = {module for module in modules if module and module.__name__.partition(".")[0] not in LIBRARIES}
     files = sorted(Path(file) for module in modules if (file := getattr(module, "__file__", None)))
-    return hashlib.sha256(b"".join(file.read_bytes() for file in files if file.is_file())).hexdigest()[:16]
+    code = b"".join(file.read_bytes() for file in files if file.is_file())
+    if (main := sys.modules["__main__"]) in modules and not hasattr(main, "__file__"):  # as in a notebook
+        code += repr(list(_outline(plugin, set()))).encode()
+    return hashlib.sha256(code).hexdigest()[:16]
+
+
+def _outline(value: object, seen: set[object]) -> Iterator[object]:
+    """In place of a source file: a definition's bytecode, with the constants and definitions that it reads."""
+    parts: Iterable[object] = ()
+    if isinstance(value, int | float | str | bytes):
+        yield value
+    elif isinstance(value, tuple):
+        parts = value
+    elif isinstance(value, CodeType):
+        steps = {(step.opname, step.argval) for step in dis.get_instructions(value) if step.opname.endswith("_GLOBAL")}
+        read = sorted(name for _, name in steps if ("STORE_GLOBAL", name) not in steps)  # Not a user's counters.
+        parts = value.co_code, value.co_names, value.co_consts, *map(vars(sys.modules["__main__"]).get, read)
+    elif isinstance(value, type | FunctionType) and value.__module__ == "__main__" and value not in seen:
+        seen.add(value)
+        if isinstance(value, type):
+            parts = value.__bases__, *(member for name, member in vars(value).items() if name != "__firstlineno__")
+        else:
+            parts = value.__code__, value.__defaults__, *(value.__kwdefaults__ or {}).values()
+    for part in parts:
+        yield from _outline(part, seen)

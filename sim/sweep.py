@@ -65,7 +65,8 @@ def sweep(
     folder = SweepFolder.claim(manifest.default_path if out is None else Path(out).expanduser(), manifest)
     say = (lambda text: None) if quiet else lambda text: print(text, flush=True)
     done = sum(run.finished for run in folder.runs)
-    say(f"{len(folder.runs):,} runs in {folder.path}" + (f", of which {done:,} are finished" if done else ""))
+    planned = f"{len(folder.runs):,} runs" if len(folder.runs) > 1 else "1 run"
+    say(f"{planned} in {folder.path}" + (f", {done:,} already finished" if done else ""))
     if dry_run:
         from sim.sweeping.estimate import forecast
 
@@ -166,7 +167,6 @@ def _run_unfinished(folder: "SweepFolder", load: Loader, *, quiet: bool) -> None
             errors = execute_locally(runs, load, watch)
     for (config, path), error in zip(runs, errors, strict=True):
         if error is not None:
-            path.mkdir(exist_ok=True)
             write_whole(path / CONFIG_FILE, config.to_toml())
             write_whole(path / FAILURE_FILE, f"{error.rstrip()}\n")
 

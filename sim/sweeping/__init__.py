@@ -1,1 +1,1 @@
-"""The parts of `sim.sweep`: its plan, its folder and its estimate of time."""
+"""The parts of `sim.sweep`: its plan, its pre-training, its folder and its estimate of time."""

@@ -5,7 +5,11 @@ from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
+from filelock import FileLock
+
 import fedbeam
+import sim
+import strategies
 from fedbeam.files import cache_folder
 from sim import naming
 from sim.config import Config, Data
@@ -21,7 +25,8 @@ def with_pretrained_weights(plan: Plan, load: Callable[[Data], Dataset], *, dry_
     """`plan`, starting from real weights. A dry run trains nothing, and lists the missing run with the others."""
     assert plan.pretraining is not None
     job = prepare(plan.pretraining, load(plan.pretraining.data))
-    code = [path.read_bytes() for path in sorted(Path(fedbeam.__file__).parent.rglob("*.py"))]
+    packages = [Path(package.__path__[0]) for package in (fedbeam, strategies, sim)]
+    code = [path.read_bytes() for package in packages for path in sorted(package.rglob("*.py"))]
     key = hashlib.sha256(repr((naming.identity(job.config), job.inputs, code)).encode()).hexdigest()[:20]
     folder = RunFolder(cache_folder() / "pretrained" / key)
     if not folder.finished:
@@ -31,7 +36,8 @@ def with_pretrained_weights(plan: Plan, load: Callable[[Data], Dataset], *, dry_
             job.dataset.train.site.check_compatible(train.site, "the data of sweep.pretraining", train.origin)
         if dry_run:
             return replace(plan, configs=[job.config, *stand_ins])
-        run(settings=job.config.model_dump(exclude_none=True), out=folder.path, resume=True, quiet=quiet)
+        with FileLock(folder.path.with_suffix(".lock")):  # Of two sweeps that start together, the second waits.
+            run(settings=job.config.model_dump(exclude_none=True), out=folder.path, resume=True, quiet=quiet)
     return replace(plan, configs=[_starting_from(str(folder.path), config) for config in plan.configs])
 
 

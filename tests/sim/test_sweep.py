@@ -1,13 +1,16 @@
 import csv
 import subprocess
 import sys
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
+from types import ModuleType
 
 import numpy as np
 import pandas as pd
 import pytest
 
+import strategies
 from fedbeam import twin
 from fedbeam.data import sources, store
 from fedbeam.errors import InputError
@@ -184,6 +187,31 @@ def test_failures_stop_nothing_and_are_shown(small, tmp_path, monkeypatch, capsy
     source.write_text(STRATEGY + "# changed\n")
     assert main(words) == 2
     assert "the source of fragile:Fragile changed" in capsys.readouterr().err
+
+
+def test_a_strategy_in_a_notebook_is_known_by_its_code(small, monkeypatch):
+    def sweep_after(cell):
+        monkeypatch.setitem(sys.modules, "__main__", notebook := ModuleType("__main__"))
+        exec(cell, vars(notebook))
+        return sweep(**small, strategy="__main__:Fragile")
+
+    cell = "GRACE = 0" + STRATEGY.replace("<= self.last", "<= self.last + GRACE")
+    assert sweep_after(cell).path == sweep_after(f"unrelated = 1\n{cell}").path
+    for before, after in [("<=", "<"), ("last=9", "last=8"), ("GRACE = 0", "GRACE = 1")]:
+        with pytest.raises(InputError, match="the source of __main__:Fragile changed"):
+            sweep_after(cell.replace(before, after))
+
+
+def test_sweeps_share_their_pretraining_until_the_code_changes(small, tmp_path, monkeypatch):
+    def initial_weights(out):
+        return sweep("warm.toml", **small, workers=1, out=out).runs[0].config.model.init
+
+    Path("warm.toml").write_text("init = 'pretrained'\n[sweep.pretraining]\ndata = 'rows.h5'\nclients = 2\n")
+    with ThreadPoolExecutor() as together:
+        (shared,) = set(together.map(initial_weights, ["first", "second"]))
+    Path("another_rule.py").touch()
+    monkeypatch.setattr(strategies, "__path__", [str(tmp_path)])
+    assert initial_weights("third") != shared
 
 
 def test_a_dry_run_lists_and_estimates_but_writes_nothing(small, capsys):
