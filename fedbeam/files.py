@@ -55,6 +55,6 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 def cache_folder() -> Path:
     """`$FEDBEAM_CACHE`, or the user's cache folder."""
-    folder = Path(os.environ.get("FEDBEAM_CACHE") or platformdirs.user_cache_dir("fedbeam"))
+    folder = Path(os.environ.get("FEDBEAM_CACHE") or platformdirs.user_cache_dir("fedbeam")).expanduser()
     folder.mkdir(parents=True, exist_ok=True)
     return folder

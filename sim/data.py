@@ -20,8 +20,7 @@ def inspect(source: str | Path, picture: str | Path | None = None, **reading: An
     from fedbeam.files import cache_folder
     from sim import inspection
 
-    if picture:
-        require_new(picture)
+    picture = picture and require_new(picture)
     for files in sources.find(source):  # first, because it helps to explain a refusal
         print(inspection.describe_files(files), flush=True)
     splits = sources.load(source, **reading)
@@ -60,7 +59,7 @@ def shard(
     """Write one HDF5 file a vehicle, and test.h5 if the source has test rows."""
     from fedbeam.data import partitions, sources, store
 
-    out = Path(out)
+    out = Path(out).expanduser()
     if out.exists() and (not out.is_dir() or any(out.iterdir())):
         raise InputError(f"{out} already exists and is not an empty folder; choose another")
     if seed < 0:

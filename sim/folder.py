@@ -35,9 +35,10 @@ PREFIXES = {"test": "", "validation": "val_"}
 def new_folder(name: str) -> Path:
     """A folder under runs/ that nobody else has."""
     stem = f"{time.strftime('%Y%m%d-%H%M%S')}-{''.join(c if c.isalnum() or c in '.-' else '-' for c in name)}"
+    Path("runs").mkdir(exist_ok=True)
     for attempt in count(1):
         try:
-            (path := Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")).mkdir(parents=True)
+            (path := Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")).mkdir()
             break
         except FileExistsError:
             continue

@@ -94,7 +94,6 @@ def draw(samples: Samples, path: Path) -> None:
     last.set_xlabel(f"{'xy'[along]} (m)")
     last.yaxis.set_inverted(along == 1)  # so that the map is turned, not mirrored
     figure.legend(*last.get_legend_handles_labels(), loc="outside lower right", ncols=2, frameon=False)
-    path.parent.mkdir(parents=True, exist_ok=True)
     with replacing(path) as scratch:
         figure.savefig(scratch, format=kind, dpi=110)
 

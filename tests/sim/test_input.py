@@ -5,7 +5,8 @@ from pathlib import Path
 import pytest
 
 from fedbeam.errors import InputError
-from sim import __main__, preflight, run
+from fedbeam.files import cache_folder
+from sim import __main__, data, preflight, run
 from sim.config import FIELDS
 from sim.settings import configure, flatten, read_document
 
@@ -61,6 +62,23 @@ def test_a_folder_that_holds_anything_is_left_alone(small_run, tmp_path, resume)
     with pytest.raises(InputError, match=r"not empty|no run to resume"):
         small_run(out=tmp_path / "mine", resume=resume)
     assert [path.name for path in (tmp_path / "mine").iterdir()] == [".notes"]
+
+
+def test_a_link_to_a_missing_disk_in_place_of_runs(street_file, tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("runs").symlink_to("unmounted")
+    assert run.main(["--data", str(street_file)]) == 1
+    assert "runs" in capsys.readouterr().err
+
+
+def test_a_tilde_that_no_shell_has_expanded(street_file, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    monkeypatch.setenv("FEDBEAM_CACHE", "~/cache")
+    data.inspect(street_file, "~/scenes.png")
+    assert cache_folder() == tmp_path / "cache" and Path("scenes.png").exists()
+    with pytest.raises(InputError, match="not an empty folder"):
+        data.shard(street_file, "~")
 
 
 def test_client_state_that_cannot_fit_in_memory(small_run, monkeypatch):

@@ -79,7 +79,7 @@ def test_the_page_is_offline_and_every_file_says_what_it_must(compared):
         f.name for f in files.iterdir()
     }
     for path in [*files.glob("*.csv"), *files.glob("*.tex")]:
-        assert "synthetic" in path.read_text() and "dam" in path.read_text()
+        assert "synthetic" in path.read_text() and "adam" in path.read_text().lower()
     assert not list(compared.path.glob("*/report.html"))
 
 
