@@ -1,5 +1,6 @@
-"""Convolution + bias + ReLU in one pass, a few samples at a time so that their planes stay in the cache."""
+"""A chain of convolutions with their biases and ReLUs, taken a few samples at a time, which then stay in the cache."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -7,125 +8,129 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from fedbeam.kernels import stencil
-from fedbeam.kernels.conv_plan import Pair, Plan, Side, plan
-from fedbeam.kernels.tiles import BLANK, ONES, from_planes, to_planes
-from fedbeam.kernels.vector import LANES, aligned_zeros, kernel
+from fedbeam.kernels import conv_layer, conv_weights
+from fedbeam.kernels.compiling import aligned_empty, arrays, inlined, kernel
+from fedbeam.kernels.conv_plan import Chain, Layer, plan_chain
 
 
-def conv2d(x: Tensor, weight: Tensor, bias: Tensor, stride: Pair, relu: bool) -> Tensor:
-    """(B, C, H, W) float32 → (B, F, ⌈H/stride⌉, W/stride) with "same" padding, for widths that `conv_plan.fits`."""
-    return _Convolution.apply(x, weight, bias, stride, relu)
+def convolve(layers: tuple[Layer, ...], x: Tensor, *parameters: Tensor) -> Tensor:
+    """(B, C, H, W) float32 → (B, F, ⌈H/strides⌉, ⌈W/strides⌉), with "same" padding.
+
+    `parameters` are each layer's weight and bias in turn. Strides along the rows may be 1 or 2.
+    """
+    if torch.is_grad_enabled():
+        return _Convolutions.apply(layers, x, *parameters)
+    return _output(layers, x, parameters, for_gradients=False)[0]
 
 
-class _Convolution(torch.autograd.Function):
+class _Convolutions(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, x: Tensor, weight: Tensor, bias: Tensor, stride: Pair, relu: bool) -> Tensor:
-        images, filters, offsets = (tensor.contiguous().numpy() for tensor in (x, weight, bias))
-        ctx.plan, ctx.relu = plan(filters.shape, images.shape[2:], stride), relu
-        y = x.new_empty((len(images), len(filters), -(-images.shape[2] // stride[0]), images.shape[3] // stride[1]))
-        _forward(ctx.plan, images, filters, offsets, relu, y.numpy())
-        ctx.save_for_backward(x, weight, y)
+    def forward(ctx: Any, layers: tuple[Layer, ...], x: Tensor, *parameters: Tensor) -> Tensor:
+        ctx.layers, (y, ctx.hidden) = layers, _output(layers, x, parameters, for_gradients=True)
+        ctx.save_for_backward(x, y, *parameters[::2])
         return y
 
     @staticmethod
-    def backward(ctx: Any, dy: Tensor) -> tuple[Tensor | None, ...]:
-        x, weight, y, dy_array = (tensor.contiguous().numpy() for tensor in (*ctx.saved_tensors, dy))
-        wanted = ctx.needs_input_grad[0]
+    def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
+        dy, x, y, *weights = arrays(gradient, *ctx.saved_tensors)
+        chain, wanted = plan_chain(ctx.layers, x.shape[1:], True), ctx.needs_input_grad[1]
         dx = np.empty_like(x if wanted else x[:0])
-        dweight, dbias = _backward(ctx.plan, x, weight, ctx.relu, y, dy_array, dx)
-        return torch.from_numpy(dx) if wanted else None, torch.from_numpy(dweight), torch.from_numpy(dbias), None, None
+        sums = [np.zeros(shape, np.float32) for weight in weights for shape in (weight.shape, len(weight))]
+        images, dimages = (_flat(x), *ctx.hidden, _flat(y)), (_flat(dx), *_slots(chain), _flat(dy))
+        _backward(chain, tuple(weights), images, dimages, tuple(sums[::2]), tuple(sums[1::2]), *_scratch(chain))
+        return None, torch.from_numpy(dx) if wanted else None, *map(torch.from_numpy, sums)
+
+
+def _output(
+    layers: tuple[Layer, ...], inputs: Tensor, parameters: Sequence[Tensor], *, for_gradients: bool
+) -> tuple[Tensor, list[NDArray]]:
+    """The last layer's output and, `for_gradients`, the images between the layers."""
+    given = arrays(inputs, *parameters)
+    x, weights, biases = given[0], given[1::2], given[2::2]
+    chain = plan_chain(layers, x.shape[1:], False)
+    y = np.empty((len(x), *chain.output), np.float32)
+    hidden = [aligned_empty(len(x), size) for size in chain.hidden_sizes] if for_gradients else _slots(chain)
+    images, done = (_flat(x), *hidden, _flat(y)), 0
+    for at, plan in enumerate(chain.plans if for_gradients else ()):
+        if plan.floor == 0 and 0 in biases[at].tolist():
+            _forward(chain, done, at + 1, weights, biases, images, *_scratch(chain))
+            _make_zeros_exact(chain, at, weights, biases, images)
+            done = at + 1
+    _forward(chain, done, len(layers), weights, biases, images, *_scratch(chain))
+    return torch.from_numpy(y), hidden
+
+
+def _make_zeros_exact(chain: Chain, at: int, weights: tuple, biases: tuple, images: tuple) -> None:
+    """A zero bias puts empty street exactly on ReLU's kink, where Winograd's rounding would decide the gradient.
+
+    So this counts the non-zero terms of each of a layer's sums, by the same convolution, and clears those with none.
+    """
+    weights, biases = (tuple((array != 0).astype(np.float32) for array in group) for group in (weights, biases))
+    present, terms = (images[at] != 0).astype(np.float32), np.zeros_like(images[at + 1])
+    _forward(chain, at, at + 1, weights, biases, (*images[:at], present, terms, *images[at + 2 :]), *_scratch(chain))
+    bits = images[at + 1].view(np.int32)  # The rows' padding may hold anything, which integers multiply quietly.
+    bits *= terms > 0.5
+
+
+def _flat(images: NDArray) -> NDArray:
+    return images.reshape(len(images), images.shape[1] * images.shape[2] * images.shape[3])
+
+
+def _slots(chain: Chain) -> list[NDArray]:
+    """Places for the images between layers where only the next layer reads them: two, used in turn."""
+    if not chain.hidden_sizes:
+        return []
+    both = aligned_empty(2, chain.group * max(chain.hidden_sizes)).reshape(2, chain.group, -1)
+    return [both[at % 2] for at in range(len(chain.hidden_sizes))]
+
+
+def _scratch(chain: Chain) -> tuple[NDArray, NDArray]:
+    """The planes' buffer, and room for each layer's taps and for their gradients."""
+    return aligned_empty(1, chain.buffer_size)[0], np.empty((2, *chain.taps_shape), np.float32)
 
 
 @kernel
-def _forward(plan: Plan, x: NDArray, weight: NDArray, bias: NDArray, relu: bool, y: NDArray) -> None:
-    weights = stencil.tap_weights(plan.forward, _coefficients(plan.row_mixing, weight, bias))
-    buffer = _buffer(plan.size, plan.inputs.plane_size)
-    for first in range(0, len(x), plan.samples):
-        some, upcoming = slice(first, first + plan.samples), slice(first + plan.samples, first + 2 * plan.samples)
-        cells = _spread(plan.inputs, x[some], buffer, False, x[some])
-        stencil.apply(plan.forward, weights, buffer, cells, (y[some], x[upcoming]))
-        _collect(plan.outputs, buffer, relu, y[some])
+def _forward(
+    chain: Chain, begin: int, end: int, weights: tuple, biases: tuple, images: tuple, buffer: NDArray, taps: NDArray
+) -> None:
+    """Run layers `begin` to `end`, each from its entry in `images` to the next."""
+    for at in range(begin, end):
+        conv_weights.to_taps(chain.plans[at], weights[at], buffer, taps[0, at])
+    for first in range(0, len(images[0]), chain.group):
+        count = min(chain.group, len(images[0]) - first)
+        for at in range(begin, end):
+            x, y = _some(images[at], first, count), _some(images[at + 1], first, count)
+            conv_layer.forward(chain.plans[at], taps[0, at], biases[at], buffer, x, y)
 
 
 @kernel
-def _backward(plan: Plan, x: NDArray, weight: NDArray, relu: bool, y: NDArray, dy: NDArray, dx: NDArray) -> tuple:
-    """The gradients of the weight and the bias. It fills in `dx`, unless that has no samples."""
-    coefficients = _coefficients(plan.row_mixing, weight, np.zeros(len(weight), np.float32))
-    weights = stencil.tap_weights(plan.backward, coefficients)
-    buffer = _buffer(2 * plan.size, plan.inputs.plane_size)
-    gradients = buffer[plan.size :]
-    sums = aligned_zeros(plan.weight_gradient.coefficients.size * LANES).reshape(stencil.FAN, -1)
-    for first in range(0, len(x), plan.samples):
-        some, upcoming = slice(first, first + plan.samples), slice(first + plan.samples, first + 2 * plan.samples)
-        cells = _spread(plan.inputs, x[some], buffer, False, x[some])
-        _spread(plan.outputs, dy[some], gradients, relu, y[some])
-        stencil.correlate(plan.weight_gradient, buffer, cells, sums, (y[upcoming], dy[upcoming]))
-        if len(dx):
-            stencil.apply(plan.backward, weights, buffer, cells, (dx[some], x[upcoming]))
-            _collect(plan.inputs, gradients, False, dx[some])
-    dcoefficients = stencil.coefficient_sums(plan.weight_gradient, sums, len(coefficients))
-    return _weight_gradient(plan.row_mixing, dcoefficients, weight), dcoefficients[-len(weight) :].copy()
+def _backward(
+    chain: Chain,
+    weights: tuple,
+    images: tuple,
+    dimages: tuple,
+    dweights: tuple,
+    dbiases: tuple,
+    buffer: NDArray,
+    taps: NDArray,
+) -> None:
+    """From the last of `dimages`, fill in the other gradients; the first of them only if it has samples."""
+    for at in range(len(weights)):
+        conv_weights.to_taps(chain.plans[at], weights[at], buffer, taps[0, at])
+    taps[1].fill(0)
+    for first in range(0, len(images[0]), chain.group):
+        count = min(chain.group, len(images[0]) - first)
+        for at in range(len(weights) - 1, -1, -1):
+            values = _some(images[at], first, count), _some(images[at + 1], first, count)
+            gradients = _some(dimages[at], first, count), _some(dimages[at + 1], first, count)
+            sums, needed_next = (taps[1, at], dbiases[at]), _some(images[max(at - 1, 0)], first, count)
+            conv_layer.backward(chain.plans[at], taps[0, at], buffer, values, gradients, sums, needed_next)
+    for at in range(len(weights)):
+        conv_weights.from_taps(chain.plans[at], taps[1, at], buffer, dweights[at])
 
 
-@kernel
-def _spread(side: Side, images: NDArray, buffer: NDArray, relu: bool, outputs: NDArray) -> int:
-    """Transform `images` into their planes, and return how many cells of each they fill."""
-    columns = images.shape[3] // side.across
-    for sample, channel in np.ndindex(images.shape[:2]):
-        image, output = images[sample, channel], outputs[sample, channel]
-        for tile in range(side.tiles):
-            for ahead in range(0, columns, LANES):
-                column = min(ahead, columns - LANES)  # A row's last register overlaps the one before.
-                to_planes(side.tiling, _place(side, sample, channel, tile, column), image, buffer, relu, output)
-    return len(images) * side.tiles * side.pitch
-
-
-@kernel
-def _collect(side: Side, buffer: NDArray, relu: bool, images: NDArray) -> None:
-    """The transpose of `_spread`. Tiles are the inner loop, so that overlapping columns are redone from the top."""
-    columns = images.shape[3] // side.across
-    for sample, channel in np.ndindex(images.shape[:2]):
-        image = images[sample, channel]
-        for ahead in range(0, columns, LANES):
-            column = min(ahead, columns - LANES)
-            for tile in range(side.tiles):
-                from_planes(side.tiling, _place(side, sample, channel, tile, column), image, buffer, relu, tile > 0)
-
-
-@kernel
-def _place(side: Side, sample: int, channel: int, tile: int, column: int) -> tuple[int, int, int, int]:
-    cell = side.start + channel * side.channel_size + (sample * side.tiles + tile) * side.pitch + column
-    return side.top + tile * side.down, column, cell, side.plane_size
-
-
-@kernel
-def _coefficients(row_mixing: NDArray, weight: NDArray, bias: NDArray) -> NDArray:
-    outs, ins, rows, columns = weight.shape
-    coefficients = np.zeros(1 + outs * ins * len(row_mixing) * columns + outs, np.float32)
-    for at, (out, channel, point, column) in enumerate(np.ndindex(outs, ins, len(row_mixing), columns), 1):
-        mixed = 0.0
-        for row in range(rows):
-            mixed += row_mixing[point, row] * weight[out, channel, row, column]
-        coefficients[at] = mixed
-    for out in range(outs):
-        coefficients[out - outs] = bias[out]
-    return coefficients
-
-
-@kernel
-def _weight_gradient(row_mixing: NDArray, dcoefficients: NDArray, weight: NDArray) -> NDArray:
-    """The transpose of `_coefficients`."""
-    outs, ins, rows, columns = weight.shape
-    dweight = np.zeros_like(weight)
-    for at, (out, channel, point, column) in enumerate(np.ndindex(outs, ins, len(row_mixing), columns), 1):
-        for row in range(rows):
-            dweight[out, channel, row, column] += row_mixing[point, row] * dcoefficients[at]
-    return dweight
-
-
-@kernel
-def _buffer(size: int, plane_size: int) -> NDArray:
-    buffer = aligned_zeros(size)
-    buffer[ONES * plane_size : BLANK * plane_size] = 1
-    return buffer
+@inlined
+def _some(images: NDArray, first: int, count: int) -> NDArray:
+    """Samples from `first` on, or the slot that stands in for them."""
+    start = first if first < len(images) else 0
+    return images[start : start + count]

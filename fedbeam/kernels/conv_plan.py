@@ -1,68 +1,72 @@
-"""The memory layout and stencils of one convolution with "same" padding. Plans are made once for each shape.
+"""The memory layout and stencils of a chain of convolutions with "same" padding, planned once for each shape.
 
-Between Winograd's transforms, a convolution is a one-row filter on each point's planes. A plane holds one row for
-each tile of several samples, with zeros between rows as their padding. The bias is one more tap, on a plane of ones.
-The backward pass is the same terms with source and target swapped.
+Between Winograd's transforms, a convolution is a one-row filter on each point's planes. A plane has one row for each
+tile of each sample, end to end, with zeros between rows as their padding. The backward pass is the same terms with
+source and target swapped.
+
+Planes are made and used up a chunk at a time. So they may overlap in the buffer, each a chunk and its halos after the
+last, and the part that is in use slides along and stays in the cache.
 """
 
 import math
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
 from numba.extending import typeof_impl
 from numpy.typing import NDArray
 
-from fedbeam.kernels.stencil import Stencil, Term, arrange
-from fedbeam.kernels.tiles import FIRST_FREE, ONES, Tiling
-from fedbeam.kernels.vector import LANES, REGISTERS, WIDTH
+from fedbeam.kernels.stencil import BLOCK, FAN, Stencil, Terms, arrange
+from fedbeam.kernels.tiles import Side, Tilings
+from fedbeam.kernels.vector import LANES, WIDTH
 from fedbeam.kernels.winograd import TILE, transforms
 
 Pair = tuple[int, int]
+Layer = tuple[tuple[int, ...], Pair, bool]
+"""The weight's shape (out, in, rows, columns), the stride, and whether ReLU follows."""
 
-PLANE_CELLS = 512
-"""Small images share planes up to this size, below which the stencils' loops would be too short to pay."""
-
-
-class Side(NamedTuple):
-    """Where the inputs or the outputs lie in the buffer: planes (channel, point, column parity), from `start` on."""
-
-    tiling: Tiling
-    start: int
-    channel_size: int
-    plane_size: int
-    tiles: int
-    pitch: int
-    """Cells from one tile's row to the next."""
-    top: int
-    """The image row on which the first tile begins; negative where there is padding."""
-    down: int
-    across: int
+GROUP = 2
+"""Large images that go through the whole chain together. More would not stay in the second-level cache."""
+LONG_CHUNK = 13 * 64
+"""The backward pass's. The weights' gradient sums across lanes after each chunk, which only a long one hides."""
 
 
 class Plan(NamedTuple):
+    """One layer, in one direction."""
+
     inputs: Side
     outputs: Side
-    samples: int
-    """How many share the planes."""
-    size: int
-    """Of all planes. A plane's gradient lies this far after it."""
-    row_mixing: NDArray[np.float64]
-    """Winograd's G. The stencils' coefficients are [0, G · weight, bias]."""
-    forward: Stencil
-    backward: Stencil
-    weight_gradient: Stencil
+    floor: float
+    """The least output: 0 with ReLU, else −∞."""
+    chunk: int
+    halo: int
+    """The cells on either side of a chunk that the filter reaches."""
+    row_mixing: NDArray[np.float32]
+    """Winograd's G. The stencils' coefficients are [0, G · weight], in the order (point, out, in, column)."""
+    stencil: Stencil
+    """From inputs to outputs, or backward from the outputs' gradients to the inputs'."""
+    correlation: Stencil | None
+    """For the weight's gradient."""
 
 
-_PLAN_TYPES: dict[Tiling, Any] = {}
+class _Chain(NamedTuple):
+    plans: tuple[Plan, ...]
+    group: int
+    buffer_size: int
+    """The layers take turns in one buffer."""
+    output: tuple[int, ...]
+    """(channels, rows, columns)"""
+    hidden_sizes: tuple[int, ...]
+    """Of the flat images between layers."""
+    taps_shape: tuple[int, ...]
+    """(layers, most taps of any stencil, FAN)"""
 
 
-@typeof_impl.register(Plan)
-def _type_of(plan: Plan, context: Any) -> Any:
-    """Numba would otherwise walk the whole plan on every call, which takes longer than a small layer."""
-    if plan.inputs.tiling not in _PLAN_TYPES:
-        _PLAN_TYPES[plan.inputs.tiling] = typeof_impl.dispatch(tuple)(plan, context)
-    return _PLAN_TYPES[plan.inputs.tiling]
+class Chain(_Chain):
+    @cached_property
+    def _numba_type_(self) -> Any:
+        """Numba would otherwise walk the whole chain on every call, which takes longer than a small layer."""
+        return typeof_impl.dispatch(tuple)(self, None)
 
 
 def same_padding(size: int, kernel: int, stride: int) -> Pair:
@@ -71,47 +75,66 @@ def same_padding(size: int, kernel: int, stride: int) -> Pair:
     return needed // 2, needed - needed // 2
 
 
-def fits(columns: int, stride: Pair) -> bool:
-    """Whether images of this width can be planned: each plane's rows must fill a register, and be equally long."""
-    return stride[1] <= 2 and columns % stride[1] == 0 and columns // stride[1] >= LANES
-
-
 @cache
-def plan(filters: tuple[int, ...], image: Pair, stride: Pair) -> Plan:
-    """The plan for weights of shape `filters` (out, in, rows, columns) on images of (rows, columns)."""
-    outs, ins, height, width = filters
-    top, left = (same_padding(*axis)[0] for axis in zip(image, (height, width), stride, strict=True))
-    row_mixing, across = transforms(height, stride[0]).weights, stride[1]
-    points, tiles = len(row_mixing), math.ceil(image[0] / stride[0] / TILE)
-    shifts, parities = np.divmod(np.arange(width) - left, across)
+def plan_chain(layers: tuple[Layer, ...], image: tuple[int, ...], backward: bool) -> Chain:
+    """The chain of `layers` on images of (channels, rows, columns)."""
+    plans = []
+    for index in range(len(layers)):
+        plans.append(_plan(layers, index, image, backward))
+        image = plans[-1].outputs.channels, plans[-1].outputs.rows, plans[-1].outputs.columns
+    outputs = [plan.outputs for plan in plans]
+    cells = max(side.tiles * side.pitch for side in outputs)
+    group = max(GROUP, LONG_CHUNK // cells)
+    planes = max(side.start + (side.channels * side.planes + 1) * side.plane_size for side in outputs)
+    taps = max(len(stencil.offsets) for plan in plans for stencil in (plan.stencil, plan.correlation) if stencil)
+    return Chain(
+        plans=tuple(plans),
+        group=group,
+        buffer_size=max(planes + group * cells, 1 + 2 * taps * FAN),  # `conv_weights` borrows it.
+        output=image,
+        hidden_sizes=tuple(side.channels * side.rows * side.row_size for side in outputs[:-1]),
+        taps_shape=(len(plans), taps, FAN),
+    )
+
+
+def _plan(layers: tuple[Layer, ...], index: int, image: tuple[int, ...], backward: bool) -> Plan:
+    (outs, ins, height, width), stride, relu = layers[index]
+    if image[0] != ins:  # Kernels check no bounds.
+        raise RuntimeError(f"a convolution of {ins} channels was given {image[0]}")
+    top, left = (same_padding(*axis)[0] for axis in zip(image[1:], (height, width), stride, strict=True))
+    rows, columns = math.ceil(image[1] / stride[0]), math.ceil(image[2] / stride[1])
+    row_mixing = transforms(height, stride[0]).weights.astype(np.float32)
+    points, tiles = len(row_mixing), math.ceil(rows / TILE)
+    shifts, parities = np.divmod(np.arange(width) - left, stride[1])
     gap = int(np.abs(shifts).max())
-    pitch = math.ceil((image[1] // across + gap) / LANES) * LANES
-    samples = max(1, PLANE_CELLS // (tiles * pitch))
-    # An odd number of cache lines keeps neighbouring planes from evicting each other.
-    plane = (math.ceil(samples * tiles * pitch / WIDTH) * WIDTH + gap + 15) // 32 * 32 + 16
+    pitch, halo = _round_up(columns + gap, LANES), _round_up(gap, LANES)
+    chunk = min(LONG_CHUNK, _round_up(GROUP * tiles * pitch, WIDTH)) if backward else WIDTH
+    plane = chunk + 2 * halo
 
-    x: Any = plane * (FIRST_FREE + np.arange(ins * points * across)).reshape(ins, points, across)
+    x: Any = plane * (1 + np.arange(ins * points * stride[1])).reshape(ins, points, stride[1])
     y: Any = x.max() + plane * (1 + np.arange(outs * points)).reshape(outs, points)
-    weight: Any = 1 + np.arange(outs * ins * points * width).reshape(outs, ins, points, width)
-    size = int(y.max()) + plane
-    products = [
-        Term(y[f, j], x[c, j, parities[dx]], int(shifts[dx]), weight[f, c, j, dx])
-        for f, c, j, dx in np.ndindex(weight.shape)
-    ]
-    biased = products + [Term(y[f, 0], ONES * plane, 0, weight.max() + 1 + f) for f in range(outs)]
+    j, f, c, dx = np.indices((points, outs, ins, width)).reshape(4, -1)
+    targets, sources, coefficients = y[f, j], x[c, j, parities[dx]], 1 + np.arange(len(j))
+    terms = Terms(targets, sources + shifts[dx], coefficients)
+    transposed = Terms(sources, targets - shifts[dx], coefficients)
+    kinds = tuple(sorted({(shape[2], steps) for shape, steps, _ in layers}))
 
-    def side(name: str, planes: Any, first_row: int) -> Side:
-        tiling = Tiling(name, height, stride)
-        start, channel_size = int(planes.min()), planes[0].size * plane
-        return Side(tiling, start, channel_size, plane, tiles, pitch, first_row, tiling.down, tiling.across)
+    def side(name: str, planes: Any, shape: tuple[int, ...], hidden: bool, top: int) -> Side:
+        tiling = Tilings(name, kinds), kinds.index((height, stride))
+        in_image = shape[0], shape[1], shape[2], _round_up(shape[2], LANES if hidden else 1), top
+        return Side(*tiling, *in_image, tiles, pitch, int(planes.min()), planes[0].size, plane)
 
     return Plan(
-        inputs=side("inputs", x, -top),
-        outputs=side("outputs", y, 0),
-        samples=samples,
-        size=size,
+        inputs=side("inputs", x, image, index > 0, -top),
+        outputs=side("outputs", y, (outs, rows, columns), index < len(layers) - 1, 0),
+        floor=0.0 if relu else -math.inf,
+        chunk=chunk,
+        halo=halo,
         row_mixing=row_mixing,
-        forward=arrange(biased),
-        backward=arrange(Term(size + t.source, size + t.target, -t.shift, t.coefficient) for t in products),
-        weight_gradient=arrange((term._replace(target=size + term.target) for term in biased), REGISTERS),
+        stencil=arrange(transposed if backward else terms),
+        correlation=arrange(terms, BLOCK) if backward else None,
     )
+
+
+def _round_up(number: int, multiple: int) -> int:
+    return math.ceil(number / multiple) * multiple

@@ -5,38 +5,34 @@ image's width. All planes lie in one buffer and are named by where they start.
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
-from typing import NamedTuple
+from itertools import product
+from typing import Any, NamedTuple
 
 import numpy as np
+from llvmlite import ir
+from numba import types
+from numba.core import cgutils
+from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from fedbeam.kernels.vector import (
-    LANES,
-    REGISTERS,
-    WIDTH,
-    full,
-    kernel,
-    load,
-    load_each,
-    load_repeated,
-    prefetch,
-    store,
-)
+from fedbeam.kernels.compiling import inner
+from fedbeam.kernels.vector import LANES, REGISTER, WIDTH, full, load, prefetch, store, totals
 
 FAN = 5
 """Planes computed together, so that each load feeds five multiply-adds."""
+BLOCK = 2 if LANES == 8 else 5
+"""Taps that `correlate` takes together. AVX has 16 registers for their sums, where the others have 32."""
 NOTHING = 0
 """The coefficient that is always zero, and the plane that takes unwanted results."""
 
 
-class Term(NamedTuple):
-    """buffer[target + p] += coefficients[coefficient] · buffer[source + shift + p], for every cell p."""
+class Terms(NamedTuple):
+    """For each term and every cell p: buffer[target + p] += coefficients[coefficient] · buffer[tap + p]."""
 
-    target: int
-    source: int
-    shift: int
-    coefficient: int
+    targets: NDArray
+    taps: NDArray
+    """A source plane, shifted."""
+    coefficients: NDArray
 
 
 class Stencil(NamedTuple):
@@ -45,50 +41,42 @@ class Stencil(NamedTuple):
     groups: NDArray[np.int64]
     """(groups, 2 + FAN): first tap, end tap, and the targets."""
     offsets: NDArray[np.int64]
-    """(taps,): source + shift."""
-    coefficients: NDArray[np.int64]
+    """(taps,): where each begins."""
+    coefficients: NDArray[np.uint32]
     """(taps, FAN): which coefficient each target gives each tap."""
 
 
-def arrange(terms: Iterable[Term], tap_multiple: int = 1) -> Stencil:
-    """The stencil of `terms`, with each group's taps padded to a multiple of `tap_multiple`."""
+def arrange(terms: Terms, tap_multiple: int = 1) -> Stencil:
+    """The stencil of `terms`, with each group's first tap repeated until their number is a `tap_multiple`."""
     weights: dict[int, dict[int, int]] = defaultdict(dict)
-    for term in terms:
-        weights[term.target][term.source + term.shift] = term.coefficient
+    for target, tap, coefficient in np.transpose(terms).tolist():
+        weights[target][tap] = coefficient
     alike = defaultdict(list)
     for target in weights:
         alike[frozenset(weights[target])].append(target)
     groups, coefficients = [], []
     offsets: list[int] = []
     for shared, targets in alike.items():
-        taps = sorted(shared) + [NOTHING] * (-len(shared) % tap_multiple)
+        taps = sorted(shared) + [min(shared)] * (-len(shared) % tap_multiple)
         for first in range(0, len(targets), FAN):
             fan = (targets[first : first + FAN] + [NOTHING] * FAN)[:FAN]
             groups.append([len(offsets), len(offsets) + len(taps), *fan])
             offsets += taps
             coefficients += [[weights[target].get(tap, NOTHING) for target in fan] for tap in taps]
-    return Stencil(*(np.array(table, np.int64) for table in (groups, offsets, coefficients)))
+    return Stencil(np.array(groups, np.int64), np.array(offsets, np.int64), np.array(coefficients, np.uint32))
 
 
-@kernel
-def tap_weights(stencil: Stencil, coefficients: NDArray) -> NDArray:
-    """(taps, FAN): the coefficients in the order in which `apply` reads them."""
-    weights = np.empty(stencil.coefficients.shape, np.float32)
-    for tap in range(len(weights)):
-        for target in range(FAN):
-            weights[tap, target] = coefficients[stencil.coefficients[tap, target]]
-    return weights
+@inner
+def apply(
+    stencil: Stencil, weights: NDArray, buffer: NDArray, start: int, stop: int, soon: NDArray, fetched: int
+) -> int:
+    """Overwrite cells `start` to `stop` of the stencil's targets, whole Vectors of them, with their sums.
 
-
-@kernel
-def apply(stencil: Stencil, weights: NDArray, buffer: NDArray, cells: int, soon: tuple) -> None:
-    """Overwrite the first `cells` of the stencil's targets, rounded up to whole Vectors, with their sums.
-
-    Meanwhile it fetches the two arrays that will be needed `soon`.
+    Meanwhile it goes on fetching an array that will be needed `soon`, and returns how far it has got.
     """
-    groups, offsets, fetched = stencil.groups, stencil.offsets, 0
+    groups, offsets = stencil.groups, stencil.offsets
     for group in range(len(groups)):
-        for cell in range(0, cells, WIDTH):
+        for cell in range(start, stop, WIDTH):
             a = b = c = d = e = full(0)
             for tap in range(np.uintp(groups[group, 0]), np.uintp(groups[group, 1])):
                 fetched = _fetch(soon, fetched)
@@ -103,53 +91,54 @@ def apply(stencil: Stencil, weights: NDArray, buffer: NDArray, cells: int, soon:
             store(buffer, groups[group, 4] + cell, c)
             store(buffer, groups[group, 5] + cell, d)
             store(buffer, groups[group, 6] + cell, e)
+    return fetched
 
 
-@kernel
-def correlate(stencil: Stencil, buffer: NDArray, cells: int, sums: NDArray, soon: tuple) -> None:
-    """Add Σₚ buffer[target + p] · buffer[tap + p] to `sums` (FAN, taps · LANES), leaving lanes unsummed.
+@inner
+def correlate(stencil: Stencil, buffer: NDArray, start: int, stop: int, sums: NDArray) -> None:
+    """Add Σₚ buffer[target + p] · buffer[tap + p] to `sums` (taps, FAN). The taps must come in multiples of `BLOCK`.
 
-    Where the targets hold a loss's gradient, these are its gradients for the coefficients. Each register takes one
-    tap, so the stencil's `tap_multiple` must be `REGISTERS`.
+    Where the targets hold a loss's gradient, these are its gradients for the weights that `apply` reads.
     """
-    groups, offsets, fetched = stencil.groups, stencil.offsets, 0
+    groups, offsets = stencil.groups, stencil.offsets
     for group in range(len(groups)):
-        first_tap, end_tap, at_a, at_b, at_c, at_d, at_e = groups[group]
-        for tap in range(first_tap, end_tap, REGISTERS):
-            slot = tap * LANES
-            a, b, c = load(sums, (0, slot)), load(sums, (1, slot)), load(sums, (2, slot))
-            d, e = load(sums, (3, slot)), load(sums, (4, slot))
-            for cell in range(0, cells, LANES):
-                fetched = _fetch(soon, fetched)
-                x = load_each(buffer, cell, offsets, tap)
-                a += x * load_repeated(buffer, at_a + cell)
-                b += x * load_repeated(buffer, at_b + cell)
-                c += x * load_repeated(buffer, at_c + cell)
-                d += x * load_repeated(buffer, at_d + cell)
-                e += x * load_repeated(buffer, at_e + cell)
-            store(sums, (0, slot), a)
-            store(sums, (1, slot), b)
-            store(sums, (2, slot), c)
-            store(sums, (3, slot), d)
-            store(sums, (4, slot), e)
+        for tap in range(groups[group, 0], groups[group, 1], BLOCK):
+            _add_dot_products(buffer[start:], stop - start, offsets[tap:], groups[group, 2:], sums[tap:])
 
 
-@kernel
-def coefficient_sums(stencil: Stencil, sums: NDArray, count: int) -> NDArray:
-    """What `correlate` gathered, as one number for each of `count` coefficients."""
-    result = np.zeros(count, np.float32)
-    for tap in range(len(stencil.offsets)):
-        for target in range(FAN):
-            lanes = np.float32(0)
-            for lane in range(LANES):
-                lanes += sums[target, np.uintp(tap * LANES + lane)]
-            result[stencil.coefficients[tap, target]] += lanes
-    return result
+@intrinsic
+def _add_dot_products(typing: Any, buffer: Any, cells: Any, taps: Any, targets: Any, sums: Any) -> Any:
+    """One block of `correlate`, with a register for each of its `BLOCK` · `FAN` sums."""
+
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        def element(argument: int, index: ir.Value, kind: ir.Type) -> ir.Value:
+            data = context.make_array(signature.args[argument])(context, builder, arguments[argument]).data
+            return builder.bitcast(builder.gep(data, [index]), kind.as_pointer())
+
+        intp = cgutils.intp_t
+        starts = [
+            [builder.load(element(table, intp(i), intp)) for i in range(n)] for table, n in ((2, BLOCK), (3, FAN))
+        ]
+        registers = [cgutils.alloca_once_value(builder, REGISTER(None)) for _ in range(BLOCK * FAN)]
+        with cgutils.for_range_slice(builder, intp(0), arguments[1], intp(LANES)) as (cell, _):
+            xs, ys = (
+                [builder.load(element(0, builder.add(start, cell), REGISTER), align=4) for start in planes]
+                for planes in starts
+            )
+            for register, (x, y) in zip(registers, product(xs, ys), strict=True):
+                term = builder.fmul(x, y, flags=["contract"])
+                builder.store(builder.fadd(builder.load(register), term, flags=["contract"]), register)
+        for first in range(0, len(registers), LANES):
+            some = totals(builder, [builder.load(register) for register in registers[first : first + LANES]])
+            pointer = element(4, intp(first), some.type)
+            builder.store(builder.fadd(builder.load(pointer, align=4), some), pointer, align=4)
+
+    return types.void(buffer, types.intp, taps, targets, sums), emit
 
 
-@kernel
-def _fetch(arrays: tuple, fetched: int) -> int:
-    """Ask for the next cache line of two arrays, while the multiply-adds leave the memory bus idle."""
-    prefetch(arrays[0], fetched)
-    prefetch(arrays[1], fetched)
-    return fetched + 16
+@inner
+def _fetch(array: NDArray, fetched: int) -> int:
+    """Ask for the array's next two cache lines, while the multiply-adds leave the memory bus idle."""
+    prefetch(array, fetched)
+    prefetch(array, fetched + 16)
+    return fetched + 32

@@ -10,10 +10,9 @@ from typing import Any
 
 import numpy as np
 from llvmlite import binding, ir
-from numba import config, njit, types
+from numba import config, types
 from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-from numpy.typing import NDArray
 
 _FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
 
@@ -21,12 +20,9 @@ _FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is 
 LANES, REGISTERS = (16, 4) if "+avx512f" in _FEATURES else (8, 2) if "+avx" in _FEATURES else (4, 4)
 WIDTH = LANES * REGISTERS
 
-kernel = njit(cache=True, nogil=True, error_model="numpy", fastmath={"contract", "reassoc"})
-"""Compiles a kernel. It may fuse and reorder sums, but must carry NaN and infinity through as PyTorch does."""
-inlined = njit(inline="always")
-
-FLOAT, _INT = ir.FloatType(), ir.IntType(32)
-_FLOATS, _INTS = ir.VectorType(FLOAT, WIDTH), ir.VectorType(_INT, WIDTH)
+FLOAT, INT = ir.FloatType(), ir.IntType(32)
+REGISTER = ir.VectorType(FLOAT, LANES)
+_FLOATS, _INTS = ir.VectorType(FLOAT, WIDTH), ir.VectorType(INT, WIDTH)
 
 
 class Vector(types.Type):
@@ -44,28 +40,29 @@ vector = Vector()
 
 
 def shuffle(builder: ir.IRBuilder, first: ir.Value, second: ir.Value, picks: range | list[int]) -> ir.Value:
-    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(_INT, len(picks)), list(picks)))
+    return builder.shuffle_vector(first, second, ir.Constant(ir.VectorType(INT, len(picks)), list(picks)))
+
+
+def splat(builder: ir.IRBuilder, number: ir.Value, lanes: int) -> ir.Value:
+    first = builder.insert_element(ir.VectorType(number.type, lanes)(None), number, INT(0))
+    return shuffle(builder, first, first, [0] * lanes)
 
 
 def _operands(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> list[ir.Value]:
     """The arguments as Vectors: a number fills every lane."""
-    vectors = []
-    for value, kind in zip(arguments, signature.args, strict=True):
-        if kind != vector:
-            number = context.cast(builder, value, kind, types.float32)
-            first = builder.insert_element(ir.Constant(_FLOATS, None), number, _INT(0))
-            value = shuffle(builder, first, first, [0] * WIDTH)
-        vectors.append(value)
-    return vectors
+    return [
+        value if kind == vector else splat(builder, context.cast(builder, value, kind, types.float32), WIDTH)
+        for value, kind in zip(arguments, signature.args, strict=True)
+    ]
 
 
-def _pointer(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any, lanes: int) -> ir.Value:
-    """Where `lanes` floats begin, for the arguments (array, index) or (array, (row, column))."""
+def _pointer(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
+    """Where a Vector begins, for the arguments (array, index) or (array, (row, column))."""
     array_type, index_type = signature.args[:2]
     array = context.make_array(array_type)(context, builder, arguments[0])
     indices = cgutils.unpack_tuple(builder, arguments[1]) if isinstance(index_type, types.BaseTuple) else [arguments[1]]
     element = cgutils.get_item_pointer(context, builder, array_type, array, indices)
-    return builder.bitcast(element, ir.VectorType(FLOAT, lanes).as_pointer())
+    return builder.bitcast(element, _FLOATS.as_pointer())
 
 
 def _define(functions: list[Callable], emit: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> None:
@@ -86,7 +83,7 @@ def maximum(left: Any, right: Any) -> Any:
     """The larger value in each lane, or NaN where `left` is NaN."""
 
 
-def _maximum(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
+def larger(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
     return builder.select(builder.fcmp_ordered(">", right, left), right, left)
 
 
@@ -94,7 +91,7 @@ _define([operator.add, operator.iadd], lambda builder, a, b: builder.fadd(a, b, 
 _define([operator.sub], lambda builder, a, b: builder.fsub(a, b, flags=["contract"]))
 _define([operator.mul], lambda builder, a, b: builder.fmul(a, b, flags=["contract"]))
 _define([operator.truediv], lambda builder, a, b: builder.fdiv(a, b))
-_define([maximum], _maximum)
+_define([maximum], larger)
 
 
 @intrinsic
@@ -105,7 +102,7 @@ def full(typing: Any, number: Any) -> Any:
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        return builder.load(_pointer(context, builder, signature, arguments, WIDTH), align=4)
+        return builder.load(_pointer(context, builder, signature, arguments), align=4)
 
     return vector(array, index), emit
 
@@ -113,40 +110,20 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, index: Any, values: Any) -> Any:
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
-        builder.store(arguments[2], _pointer(context, builder, signature, arguments, WIDTH), align=4)
+        builder.store(arguments[2], _pointer(context, builder, signature, arguments), align=4)
 
     return types.void(array, index, vector), emit
 
 
 @intrinsic
-def load_repeated(typing: Any, array: Any, index: Any) -> Any:
-    """The same `LANES` values in every register."""
+def clear(typing: Any, array: Any, index: Any) -> Any:
+    """Store one register of zeros."""
 
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        register = builder.load(_pointer(context, builder, signature, arguments, LANES), align=4)
-        return shuffle(builder, register, register, list(range(LANES)) * REGISTERS)
+    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
+        pointer = builder.bitcast(_pointer(context, builder, signature, arguments), REGISTER.as_pointer())
+        builder.store(REGISTER(None), pointer, align=4)
 
-    return vector(array, index), emit
-
-
-@intrinsic
-def load_each(typing: Any, array: Any, index: Any, offsets: Any, first: Any) -> Any:
-    """In register r, the `LANES` values from array[index + offsets[first + r]] on."""
-
-    def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
-        data, start, table, entry = arguments
-        entries = context.make_array(offsets)(context, builder, table).data
-        parts = []
-        for register in range(REGISTERS):
-            offset = builder.load(builder.gep(entries, [builder.add(entry, entry.type(register))]))
-            pointer = _pointer(context, builder, signature, [data, builder.add(start, offset)], LANES)
-            parts.append(builder.load(pointer, align=4))
-        while len(parts) > 1:
-            pairs = zip(parts[::2], parts[1::2], strict=True)
-            parts = [shuffle(builder, low, high, range(2 * low.type.count)) for low, high in pairs]
-        return parts[0]
-
-    return vector(array, types.intp, offsets, types.intp), emit
+    return types.void(array, index), emit
 
 
 @intrinsic
@@ -157,12 +134,23 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
         values, wanted = context.make_array(array)(context, builder, arguments[0]), arguments[1]
         within = builder.select(builder.icmp_signed("<", wanted, values.nitems), wanted, values.nitems)
         address = builder.gep(values.data, [within])
-        hint = ir.FunctionType(ir.VoidType(), [address.type, _INT, _INT, _INT])
-        to_read, level, as_data = _INT(0), _INT(2), _INT(1)
+        hint = ir.FunctionType(ir.VoidType(), [address.type, INT, INT, INT])
+        to_read, level, as_data = INT(0), INT(2), INT(1)
         function = cgutils.get_or_insert_function(builder.module, hint, "llvm.prefetch.p0")
         builder.call(function, [address, to_read, level, as_data])
 
     return types.void(array, types.intp), emit
+
+
+def totals(builder: ir.IRBuilder, registers: list[ir.Value]) -> ir.Value:
+    """A vector of the sums of up to `LANES` registers. Each step adds neighbouring lanes, and halves the registers."""
+    sums = registers + [REGISTER(None)] * (LANES - len(registers))
+    while len(sums) > 1:
+        sums = [
+            builder.fadd(*(shuffle(builder, *pair, range(parity, 2 * LANES, 2)) for parity in (0, 1)))
+            for pair in zip(sums[::2], sums[1::2], strict=True)
+        ]
+    return shuffle(builder, sums[0], sums[0], range(len(registers)))
 
 
 @intrinsic
@@ -174,7 +162,7 @@ def total(typing: Any, values: Any) -> Any:
         while half := sums.type.count // 2:
             low, high = (shuffle(builder, sums, sums, range(start, start + half)) for start in (0, half))
             sums = builder.fadd(low, high)
-        return builder.extract_element(sums, _INT(0))
+        return builder.extract_element(sums, INT(0))
 
     return types.float32(vector), emit
 
@@ -189,7 +177,7 @@ def exp(typing: Any, exponent: Any) -> Any:
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> ir.Value:
         floor, rounder = _FLOATS([-64.0] * WIDTH), _FLOATS([_ROUNDER] * WIDTH)
-        x = _maximum(builder, builder.fmul(arguments[0], _FLOATS([float(np.log2(np.e))] * WIDTH)), floor)
+        x = larger(builder, builder.fmul(arguments[0], _FLOATS([float(np.log2(np.e))] * WIDTH)), floor)
         shifted = builder.fadd(x, rounder)
         fraction = builder.fsub(x, builder.fsub(shifted, rounder))
         series, *lower_terms = (_FLOATS([float(term)] * WIDTH) for term in _POWER_SERIES[::-1])
@@ -199,11 +187,3 @@ def exp(typing: Any, exponent: Any) -> Any:
         return builder.bitcast(builder.add(builder.bitcast(series, _INTS), whole), _FLOATS)
 
     return vector(vector), emit
-
-
-@kernel
-def aligned_zeros(size: int) -> NDArray[np.float32]:
-    """Zeros that begin on a cache line, because a load that straddles two lines costs double."""
-    spare = np.zeros(size + 16, np.float32)
-    start = np.intp(-spare.ctypes.data % 64) // 4
-    return spare[start : start + size]

@@ -44,8 +44,10 @@ def transforms(size: int, stride: int) -> Transforms:
     for piece in pieces:
         count, pairs = TILE + len(piece) - 1, PAIRS[len(piece)]
         own = slice(first, first + count)
-        a[own], g[own, piece] = _powers(pairs, count, TILE), _powers(pairs, count, len(piece))
-        b[own, piece[0] + stride * np.arange(count)] = np.linalg.inv(_powers(pairs, count, count)).T
+        polynomials = np.linalg.inv(_powers(pairs, count, count)).T
+        leading = np.append(polynomials[:-1, -2], 1)[:, None]  # Moved from B to G, it saves B a product for each row.
+        b[own, piece[0] + stride * np.arange(count)] = polynomials / leading
+        a[own], g[own, piece] = _powers(pairs, count, TILE), _powers(pairs, count, len(piece)) * leading
         for pair in range(first, first + 2 * len(pairs), 2):
             butterflies[pair : pair + 2, pair : pair + 2] = [[1, 1], [1, -1]]
         first += count

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from fedbeam.data import lidar
 from fedbeam.data.samples import Samples
-from fedbeam.models.layers import Conv, dense
+from fedbeam.models.layers import Conv, Fused, dense
 from fedbeam.models.paper import FILTERS, STRIDES, squeezed_cells
 from fedbeam.site import Site
 
@@ -20,7 +20,7 @@ class MashhadiNet(nn.Module):
     def __init__(self, site: Site) -> None:
         super().__init__()
         channels = (1, *[FILTERS] * len(STRIDES), 1)
-        self.convs = nn.Sequential()
+        self.convs = Fused()
         for ins, outs, stride in zip(channels[:-1], channels[1:], (*STRIDES, (1, 2)), strict=True):
             self.convs.extend([Conv(ins, outs, 3, stride, relu=False), nn.BatchNorm2d(outs), nn.PReLU(outs)])
         self.head = nn.Sequential(dense(squeezed_cells(site), 16), nn.ReLU(), dense(16, site.arrays.beams))
@@ -36,7 +36,7 @@ class KlautauNet(nn.Module):
     def __init__(self, site: Site) -> None:
         super().__init__()
         rows, columns, levels = site.grid.shape
-        self.convs = nn.Sequential(
+        self.convs = Fused(
             *(Conv(levels, 10, 13), Conv(10, 30, 11), Conv(30, 25, 9), nn.MaxPool2d((2, 1)), nn.Dropout(0.3)),
             *(Conv(25, 20, 7), nn.MaxPool2d((1, 2)), Conv(20, 15, 5), nn.Dropout(0.3)),
             *(Conv(15, 10, 3), Conv(10, 1, 1)),

@@ -2,15 +2,18 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from itertools import takewhile
+from typing import Any, Literal
 
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from fedbeam.kernels.attention import VALUES, non_local
-from fedbeam.kernels.conv import conv2d
-from fedbeam.kernels.conv_plan import Pair, fits, same_padding
+from fedbeam.kernels.attending import VALUES
+from fedbeam.kernels.attention import non_local
+from fedbeam.kernels.conv import convolve
+from fedbeam.kernels.conv_plan import Layer, Pair, same_padding
+from fedbeam.kernels.normalization import normalized_prelu
 
 
 class Tuned(nn.Module):
@@ -19,9 +22,8 @@ class Tuned(nn.Module):
     use_kernels = True
 
     def takes_kernel(self, image: Tensor, weight: Tensor) -> bool:
-        """Kernels check no bounds, so an image that doesn't match the weight is left for PyTorch to refuse."""
-        matches = self.use_kernels and image.ndim == 4 and image.shape[1] == weight.shape[1] and image.numel() > 0
-        return matches and image.is_cpu and image.dtype == weight.dtype == torch.float32
+        suits = image.ndim == 4 and image.numel() > 0 and image.dtype == weight.dtype == torch.float32
+        return self.use_kernels and suits and image.is_cpu
 
 
 @contextmanager
@@ -48,21 +50,63 @@ class Conv(Tuned):
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, channels, H, W) → (B, filters, ⌈H/stride⌉, ⌈W/stride⌉)"""
-        if self.takes_kernel(x, self.weight) and fits(x.shape[3], self.stride) and not self._on_the_kink():
-            return conv2d(x, self.weight, self.bias, self.stride, self.relu)
+        if self.stride[1] <= 2 and self.takes_kernel(x, self.weight):
+            return _in_one_pass([self], x)
         (top, bottom), (left, right) = (same_padding(x.shape[2 + i], self.size, self.stride[i]) for i in (0, 1))
         if (top, left) != (bottom, right):
             x = functional.pad(x, (0, right - left, 0, bottom - top))
         y = functional.conv2d(x, self.weight, self.bias, self.stride, (top, left))
         return y.relu() if self.relu else y
 
-    def _on_the_kink(self) -> bool:
-        """A zero bias puts empty street exactly on ReLU's kink, where Winograd's rounding would decide the gradient."""
-        return self.relu and torch.is_grad_enabled() and 0 in self.bias.tolist()
-
     def extra_repr(self) -> str:
         filters, channels, *_ = self.weight.shape
         return f"{channels}, {filters}, size={self.size}, stride={self.stride}, relu={self.relu}"
+
+
+class Fused(Tuned, nn.Sequential):
+    """Layers in a row. One kernel takes each run of `Conv`s, and another each BatchNorm2d with its PReLU."""
+
+    def forward(self, x: Tensor) -> Tensor:
+        waiting: list[Any] = list(self)
+        while waiting:
+            taken = list(takewhile(_is_plain_conv, waiting))
+            if taken and self.takes_kernel(x, taken[0].weight):
+                x = _in_one_pass(taken, x)
+            elif _is_norm_and_prelu(taken := waiting[:2], x) and self.takes_kernel(x, taken[0].weight):
+                x = normalized_prelu(x, taken[0], taken[1].weight)
+            else:
+                taken = waiting[:1]
+                x = taken[0](x)
+            del waiting[: len(taken)]
+        return x
+
+
+def _is_plain(module: nn.Module, kind: type) -> bool:
+    """Whether a kernel may do the module's work without calling it."""
+    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    return type(module) is kind and not hooks
+
+
+def _is_plain_conv(module: Any) -> bool:
+    return _is_plain(module, Conv) and module.use_kernels and module.stride[1] <= 2
+
+
+def _is_norm_and_prelu(pair: list[Any], x: Tensor) -> bool:
+    if len(pair) < 2 or not all(map(_is_plain, pair, (nn.BatchNorm2d, nn.PReLU))):
+        return False
+    norm, prelu = pair
+    usual = norm.affine and norm.track_running_stats and norm.momentum is not None
+    return usual and x.numel() > x.shape[1] == norm.num_features == prelu.num_parameters  # Kernels check no bounds.
+
+
+def _in_one_pass(convs: list[Conv], x: Tensor) -> Tensor:
+    layers: list[Layer] = []
+    parameters: list[Tensor] = []
+    for conv in convs:
+        weight = conv.weight
+        layers.append((weight.shape, conv.stride, conv.relu))
+        parameters += weight, conv.bias
+    return convolve(tuple(layers), x, *parameters)
 
 
 class NonLocal(Tuned):
@@ -92,13 +136,14 @@ class NonLocal(Tuned):
 
     def forward(self, image: Tensor) -> Tensor:
         """(B, channels, H, W) → the same shape"""
+        fits = image.ndim == 4 and self.g.shape == (VALUES, image.shape[1]) and image.shape[2:].numel() >= self.pool
+        if fits and self.takes_kernel(image, self.g):
+            return non_local(image, self.theta, self.phi, self.g, self.out, self.pool, self.kind != "dot")
         x = image.flatten(2)
         if self.kind == "dot":
             # With no softmax the product can be regrouped around the small matrix x·xᵀ.
             mixing = self.out @ self.g @ (x @ x.mT) @ (self.phi.T @ self.theta / x.shape[2])
             return torch.baddbmm(x, mixing, x).view_as(image)
-        if self.takes_kernel(image, self.g) and len(self.g) == VALUES and x.shape[2] >= self.pool:
-            return non_local(x, self.theta, self.phi, self.g, self.out, self.pool).view_as(image)
         keys, values = (functional.max_pool1d(matrix @ x, self.pool) for matrix in (self.phi, self.g))
         weights = torch.softmax((self.theta @ x).mT @ keys, dim=-1)
         return image + (self.out @ (values @ weights.mT)).view_as(image)

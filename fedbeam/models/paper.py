@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from fedbeam.models.architecture import Attention
-from fedbeam.models.layers import Conv, NonLocal, dense
+from fedbeam.models.layers import Conv, Fused, NonLocal, dense
 from fedbeam.site import Site
 
 FILTERS = 5
@@ -26,7 +26,7 @@ class PaperNet(nn.Module):
 
     def __init__(self, site: Site, attention: Attention = "embedded", width: int = 64) -> None:
         super().__init__()
-        self.convs = nn.Sequential(*(Conv(FILTERS if i else 1, FILTERS, 5, stride) for i, stride in enumerate(STRIDES)))
+        self.convs = Fused(*(Conv(FILTERS if i else 1, FILTERS, 5, stride) for i, stride in enumerate(STRIDES)))
         self.attention = nn.Identity() if attention == "none" else NonLocal(FILTERS, 2, attention)
         self.squeeze = Conv(FILTERS, 1, 3, (1, 2))
         self.embed = dense(squeezed_cells(site), LIDAR_FEATURES)

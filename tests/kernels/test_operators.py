@@ -6,18 +6,30 @@ import platform
 import subprocess
 import sys
 
+import numpy as np
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
+from torch import nn
 from torch.nn import functional
 
-from fedbeam.kernels.conv import conv2d
+from fedbeam.kernels import conv
+from fedbeam.kernels.conv import convolve
 from fedbeam.kernels.conv_plan import same_padding
 from fedbeam.kernels.vector import LANES
-from fedbeam.models.layers import Conv, NonLocal
+from fedbeam.models.layers import Conv, Fused, NonLocal
+from fedbeam.models.paper import STRIDES
 
 seeds = st.integers(0, 2**31)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def poisoned_scratch():
+    """A kernel that reads memory which it has not written would then give NaN."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(conv, "aligned_empty", lambda *shape: np.full(shape, np.nan, np.float32))
+        yield
 
 
 def assert_close(ours, theirs, tolerance=2e-5):
@@ -25,39 +37,90 @@ def assert_close(ours, theirs, tolerance=2e-5):
         assert (mine.double() - expected).abs().max() <= tolerance * max(expected.abs().max(), 1)
 
 
-def check_convolution(batch, channels, filters, rows, columns, size, stride, relu):
-    x, bias = torch.randn(batch, channels, rows, columns), torch.randn(filters)
-    weight = torch.randn(filters, channels, size, size) / size
-    single = [tensor.requires_grad_() for tensor in (x, weight, bias)]
+def check_against_float64(module, x, tolerance=2e-5):
+    """The output and every gradient. float64 takes PyTorch's operators."""
+    exact, x64 = copy.deepcopy(module).double(), x.double().requires_grad_()
+    expected, y = exact(x64), module(x.requires_grad_())
+    dy = torch.randn_like(y)
+    assert_close(
+        [y, *torch.autograd.grad(y, [x, *module.parameters()], dy), *module.buffers()],
+        [expected, *torch.autograd.grad(expected, [x64, *exact.parameters()], dy.double()), *exact.buffers()],
+        tolerance,
+    )
+
+
+def check_chain(batch, image, channels, kinds, relus):
+    """Against explicit padding and `functional.conv2d`."""
+    x, layers, parameters = torch.randn(batch, channels[0], *image), [], []
+    for ins, outs, (size, stride), relu in zip(channels[:-1], channels[1:], kinds, relus, strict=True):
+        layers.append(((outs, ins, size, size), stride, relu))
+        parameters += torch.randn(layers[-1][0]) / size / ins**0.5, torch.randn(outs)
+    single = [tensor.requires_grad_() for tensor in (x, *parameters)]
     double = [tensor.detach().double().requires_grad_() for tensor in single]
-    padding = (*same_padding(columns, size, stride[1]), *same_padding(rows, size, stride[0]))
-    linear = functional.conv2d(functional.pad(double[0], padding), *double[1:], stride)
-    expected, y = linear.relu() if relu else linear, conv2d(*single, stride, relu)
-    dy = torch.randn_like(y) * (linear.abs() > 1e-3)  # Rounding may put values near ReLU's kink on either side.
+    expected, near_kink = double[0], torch.zeros(batch, dtype=torch.bool)
+    for ((*_, size), stride, relu), weight, bias in zip(layers, double[1::2], double[2::2], strict=True):
+        padding = [cells for axis in (1, 0) for cells in same_padding(expected.shape[2 + axis], size, stride[axis])]
+        expected = functional.conv2d(functional.pad(expected, padding), weight, bias, stride)
+        if relu:
+            near_kink |= (expected.abs() < 2e-5).flatten(1).any(1)  # Rounding may put such values on either side.
+            expected = expected.relu()
+    y = convolve(tuple(layers), *single)
+    with torch.no_grad():
+        assert torch.equal(convolve(tuple(layers), *single), y)
+    dy = torch.randn_like(y) * ~near_kink[:, None, None, None]
     assert_close(
         [y, *torch.autograd.grad(y, single, dy)], [expected, *torch.autograd.grad(expected, double, dy.double())]
     )
 
 
-@pytest.mark.parametrize(("size", "stride"), [(5, (1, 1)), (5, (2, 2)), (3, (1, 2))])
 @given(
     seeds,
     st.integers(1, 11),
-    st.integers(1, 7),
-    st.integers(1, 7),
-    st.integers(1, 23),
-    st.integers(0, 50),
-    st.booleans(),
+    st.tuples(st.integers(1, 43), st.integers(1, 230)),
+    st.lists(st.integers(1, 7), min_size=4, max_size=4),
+    st.permutations([(5, (1, 1)), (5, (2, 2)), (3, (1, 2))]),
+    st.lists(st.booleans(), min_size=3, max_size=3),
 )
-def test_the_papers_convolutions(size, stride, seed, batch, channels, filters, rows, extra_columns, relu):
+def test_chains_of_the_papers_convolutions(seed, batch, image, channels, kinds, relus):
     torch.manual_seed(seed)
-    check_convolution(batch, channels, filters, rows, (LANES + extra_columns) * stride[1], size, stride, relu)
+    check_chain(batch, image, channels, kinds, relus)
 
 
-@pytest.mark.parametrize(("size", "stride"), [(1, (1, 1)), (3, (1, 1)), (3, (2, 2)), (7, (1, 1)), (13, (1, 1))])
-def test_other_filter_sizes(size, stride):
+def test_other_filter_sizes():
     torch.manual_seed(0)
-    check_convolution(3, 6, 11, 9, 100, size, stride, relu=True)
+    kinds = [(13, (1, 1)), (1, (1, 1)), (7, (1, 1)), (3, (2, 2)), (3, (1, 1)), (2, (3, 1))]
+    check_chain(3, (19, 100), [6, 11, 3, 4, 5, 2, 6], kinds, [False] * 6)
+
+
+def test_zero_biases_on_mostly_empty_images():
+    torch.manual_seed(0)
+    convs = Fused(*(Conv(5 if at else 1, 5, 5, stride) for at, stride in enumerate(STRIDES)))
+    with torch.no_grad():
+        convs[1].weight *= torch.rand(5, 5, 5, 5) < 0.1
+        convs[2].bias[:2] = 0.1
+    check_against_float64(convs, (torch.rand(3, 1, 20, 200) < 0.002).float())
+
+
+@pytest.mark.parametrize("training", [True, False])
+@given(seeds, st.integers(2, 9), st.integers(1, 6), st.integers(2, 70), st.sampled_from([0.0, 100.0]))
+def test_batch_norm_with_prelu(training, seed, batch, channels, columns, offset):
+    torch.manual_seed(seed)
+    pair = Fused(nn.BatchNorm2d(channels), nn.PReLU(channels)).train(training)
+    for tensor in pair.parameters():
+        nn.init.normal_(tensor)
+    pair[0].running_mean += offset
+    x = torch.randn(batch, channels, 3, columns) + offset
+    assume(copy.deepcopy(pair[0])(x).abs().min() > 1e-4)
+    check_against_float64(pair, x, 2e-5 + 4e-6 * offset)  # float32 rounds the mean itself.
+    assert pair(x).grad_fn.name() == "_NormalizedPreluBackward"
+
+
+@pytest.mark.parametrize("hooked", range(3))
+def test_a_layer_with_a_hook_is_still_called(hooked):
+    layers, called = Fused(Conv(5, 1, 3, (1, 2)), nn.BatchNorm2d(1), nn.PReLU()), []
+    layers[hooked].register_forward_hook(lambda layer, inputs, output: called.append(layer))
+    layers(torch.rand(2, 5, 5, 50))
+    assert called == [layers[hooked]]
 
 
 @pytest.mark.parametrize("kind", ["embedded", "gaussian", "dot"])
@@ -79,7 +142,7 @@ def test_attention(kind, seed, batch, rows, columns, scale):
     )
 
 
-@pytest.mark.parametrize("layer", [Conv(5, 5, 5), NonLocal(5, 2, "embedded")])
+@pytest.mark.parametrize("layer", [Conv(5, 5, 3, (1, 2)), NonLocal(5, 2, "embedded")])
 def test_nan_is_carried_through_and_stays_in_its_sample(layer):
     x = torch.rand(3, 5, 5, 50)
     x[1, 2, 3, 4] = torch.nan
@@ -87,17 +150,15 @@ def test_nan_is_carried_through_and_stays_in_its_sample(layer):
         assert layer(x).isnan().flatten(1).any(1).tolist() == [False, True, False]
 
 
-@pytest.mark.parametrize("layer", [Conv(5, 5, 5), NonLocal(5, 2, "embedded")])
+@pytest.mark.parametrize("layer", [Conv(5, 5, 3, (1, 2)), NonLocal(5, 2, "embedded")])
 def test_an_image_with_other_channels_is_refused(layer):
     with pytest.raises(RuntimeError), torch.no_grad():
         layer(torch.rand(1, 9, 5, 50))
 
 
-@pytest.mark.parametrize("columns", [3, 41])
-def test_shapes_without_a_kernel_take_pytorchs_path(columns):
-    layer, x = Conv(2, 3, 5, (2, 2)), torch.randn(2, 2, 7, columns)
-    with torch.no_grad():
-        assert_close([layer(x)], [copy.deepcopy(layer).double()(x.double())])
+def test_a_stride_without_a_kernel_takes_pytorchs_path():
+    torch.manual_seed(0)
+    check_against_float64(Fused(Conv(2, 3, 5, (2, 3))), torch.randn(2, 2, 7, 41))
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these widths are forced with x86 feature names")
@@ -111,6 +172,6 @@ def test_other_vector_widths(cpu, features, lanes):
         pytest.skip("the other tests already run at this processor's widest")
     forced = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     script = f"import pytest, sys; from fedbeam.kernels.vector import LANES; assert LANES == {lanes}; "
-    script += f"sys.exit(pytest.main([{__file__!r}, '-q', '-k', 'papers or attention or nan']))"
+    script += f"sys.exit(pytest.main([{__file__!r}, '-q', '-k', 'papers or attention or batch_norm']))"
     result = subprocess.run([sys.executable, "-c", script], env=forced, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr

@@ -1,0 +1,35 @@
+"""How kernels are compiled and called. They allocate nothing, so they need no reference counts, which are slow."""
+
+from functools import partial
+
+import numpy as np
+from numba import njit
+from numpy.typing import NDArray
+from torch import Tensor
+
+_compile = partial(
+    njit, cache=True, error_model="numpy", fastmath={"contract", "reassoc"}, no_cfunc_wrapper=True, _nrt=False
+)
+kernel = _compile(nogil=True)
+"""For calls from Python. It may fuse and reorder sums, but must carry NaN and infinity through as PyTorch does."""
+inner = _compile(no_cpython_wrapper=True)
+"""For calls from kernels only, which saves compiling the way in from Python."""
+inlined = njit(inline="always")
+
+
+def arrays(*tensors: Tensor) -> tuple[NDArray, ...]:
+    """Contiguous arrays, which share the tensors' memory where they can. Gradients must be off."""
+    return tuple([tensor.contiguous().numpy() for tensor in tensors])
+
+
+def flat_cells(images: NDArray) -> NDArray:
+    """(B, C, H, W) → (B, C, H·W)"""
+    return images.reshape(*images.shape[:2], -1)
+
+
+@njit(cache=True)
+def aligned_empty(rows: int, columns: int) -> NDArray[np.float32]:
+    """An array that begins on a cache line, because a load that straddles two lines costs double."""
+    spare = np.empty(rows * columns + 16, np.float32)
+    start = np.intp(-spare.ctypes.data % 64) // 4
+    return spare[start : start + rows * columns].reshape(rows, columns)
