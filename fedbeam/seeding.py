@@ -4,10 +4,11 @@ import threading
 import zlib
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import Any
 
 import numpy as np
 
-_TORCH_GENERATOR = threading.RLock()
+_TORCH_GENERATORS = threading.RLock()
 
 
 def stream(seed: int, purpose: str, *indices: int) -> np.random.Generator:
@@ -17,13 +18,20 @@ def stream(seed: int, purpose: str, *indices: int) -> np.random.Generator:
 
 @contextmanager
 def torch_stream(rng: np.random.Generator) -> Iterator[None]:
-    """Make PyTorch draw from `rng`. Its generator is shared by all threads, so they take turns in this block."""
-    import torch
-
-    with _TORCH_GENERATOR:
-        before = torch.get_rng_state()
-        torch.default_generator.manual_seed(int(rng.integers(2**63)))
+    """Make PyTorch draw from `rng`. Its generators are shared by all threads, so they take turns in this block."""
+    with _TORCH_GENERATORS:
+        before, seed = torch_states(), int(rng.integers(2**63))
+        for generator in before:
+            generator.manual_seed(seed)
         try:
             yield
         finally:
-            torch.set_rng_state(before)
+            for generator, state in before.items():
+                generator.set_state(state)
+
+
+def torch_states() -> dict[Any, Any]:
+    """The states of the CPU's generator and, once CUDA is in use, of each GPU's."""
+    import torch
+
+    return {generator: generator.get_state() for generator in (torch.default_generator, *torch.cuda.default_generators)}

@@ -18,7 +18,7 @@ from fedbeam.optimizers import Adam, Sgd
 from fedbeam.payload import Mask, Vector
 from fedbeam.recipe import Recipe
 from fedbeam.replicas import Replica, Replicas
-from fedbeam.seeding import stream, torch_stream
+from fedbeam.seeding import stream, torch_states, torch_stream
 from fedbeam.workers import Workers
 
 CHUNK = 16
@@ -110,7 +110,7 @@ class Trainer:
     def _draws_random_numbers(self) -> bool:
         """Whether the model has dropout or the like, which must then draw from the client's own stream."""
         with self.replicas.holding(self.replicas.initial) as replica, torch_stream(stream(0, "probe")), torch.no_grad():
-            before = torch.get_rng_state()
+            before = torch_states()
             replica.set_training(True)
             replica.model(*batch(self._inputs, torch.zeros(2, dtype=torch.int64, device=self.device)))
-            return not torch.equal(before, torch.get_rng_state())
+            return any(not torch.equal(state, generator.get_state()) for generator, state in before.items())

@@ -14,6 +14,7 @@ from fedbeam.models.inputs import batch, inputs_for
 from fedbeam.models.layers import pytorch_operators
 from fedbeam.optimizers import Adam, Sgd
 from fedbeam.recipe import Recipe
+from fedbeam.seeding import stream, torch_stream
 from fedbeam.training import Trainer
 from fedbeam.workers import Workers
 
@@ -82,3 +83,13 @@ def test_training_equals_a_plain_pytorch_loop(kind, lone_client, street):
     expected = torch.nn.utils.parameters_to_vector(plain.parameters()).detach().numpy()
     assert trained.steps == 4
     assert np.linalg.norm(trained.vector - expected) < 1e-3 * np.linalg.norm(expected - start)
+
+
+def test_a_gpus_generator_follows_the_clients_stream_too(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "default_generators", (stand_in := torch.Generator(),))
+    before, draws = stand_in.get_state(), []
+    for client in (0, 0, 1):
+        with torch_stream(stream(0, "training", client)):
+            draws.append(torch.rand(1, generator=stand_in).item())
+    assert draws[0] == draws[1] != draws[2]
+    assert torch.equal(stand_in.get_state(), before)
