@@ -64,12 +64,17 @@ def pack_mask(mask: Mask) -> ArrayRecord:
 
 def examples(content: RecordDict) -> int:
     """The samples that a reply says it was trained on."""
-    return cast(int, content.metric_records[METRICS][EXAMPLES])
+    return cast(int, content[METRICS][EXAMPLES])
+
+
+def array_records(content: RecordDict) -> dict[str, ArrayRecord]:
+    """As Flower's property of this name, which takes ten times as long because its result can be written to."""
+    return {name: packed for name, packed in content.items() if isinstance(packed, ArrayRecord)}
 
 
 def size_in_bytes(content: RecordDict) -> int:
     """The bytes of all values and masks in a message, without the headers that frame them."""
-    arrays = (array for packed in content.array_records.values() for array in packed.values())
+    arrays = (array for packed in array_records(content).values() for array in packed.values())
     return sum(math.prod(array.shape) * np.dtype(array.dtype).itemsize for array in arrays)
 
 

@@ -4,6 +4,7 @@ Threads hand out the work, and do it where it is mostly kernels, which release t
 would make them queue for the GIL, so on Linux they pass it to forked processes.
 """
 
+import gc
 import multiprocessing
 import signal
 import sys
@@ -44,6 +45,9 @@ class Workers:
         torch.set_num_threads(1)
         # Once glibc has freed a block this large, it keeps smaller ones instead of faulting them in again every step.
         np.empty(LARGE_BLOCK, np.uint8)
+        # A thousand messages would otherwise have the collector walk all of PyTorch's and Flower's objects each round.
+        gc.freeze()
+        self._undo.callback(gc.unfreeze)
         for number in (signal.SIGINT, signal.SIGTERM):
             if threading.current_thread() is threading.main_thread() and callable(handler := signal.getsignal(number)):
                 self._undo.callback(signal.signal, number, handler)

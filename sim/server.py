@@ -4,7 +4,7 @@ import traceback
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from flwr.app import ConfigRecord, Message, RecordDict
@@ -100,4 +100,4 @@ class Server:
 
 
 def _summed_loss(reply: RecordDict) -> float:
-    return payload.examples(reply) * reply.metric_records[payload.METRICS]["train_loss"]  # type: ignore[return-value]
+    return payload.examples(reply) * cast(float, reply[payload.METRICS]["train_loss"])

@@ -12,7 +12,7 @@ from flwr.serverapp import Grid
 from flwr.serverapp.strategy import Strategy
 from numpy.typing import NDArray
 
-from fedbeam.payload import ARRAYS, CONFIG, PROXIMAL_MU, ROUND, Layout, Mask, Vector, examples
+from fedbeam.payload import ARRAYS, CONFIG, PROXIMAL_MU, ROUND, Layout, Mask, Vector, array_records, examples
 from strategies.averaging import Rule, weighted_mean
 from strategies.cohort import Cohort
 from strategies.optimizers import ServerOptimizer
@@ -88,7 +88,7 @@ class FedAvg(Strategy):
         """A node's reply, or None if it sat the round out."""
         if not examples(content):
             return None
-        return Update(node, self.layout.unpack(content.array_records[ARRAYS], mask), examples(content), content)
+        return Update(node, self.layout.unpack(array_records(content)[ARRAYS], mask), examples(content), content)
 
     def average(self, updates: Sequence[Update]) -> Vector:
         return self.rule([update.weights for update in updates], [update.examples for update in updates])
