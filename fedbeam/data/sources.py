@@ -4,6 +4,7 @@ import logging
 from dataclasses import replace
 from pathlib import Path
 
+from fedbeam.caching import code_fingerprint
 from fedbeam.data import cache, store
 from fedbeam.data.checks import check_disjoint
 from fedbeam.data.readers.assembly import assemble, with_label_files
@@ -66,7 +67,9 @@ def _twin(spec: str) -> Splits:
         log.info("Simulating %s, once", spec)
         return twin.splits(spec)
 
-    return cache.cached(spec, twin.cache_key(spec), simulate)
+    name = spec.removeprefix("twin:")
+    request = Path(name).expanduser().resolve() if name.lower().endswith(".toml") else spec
+    return cache.cached(request, twin.cache_key(spec), simulate)
 
 
 def _converted(filesets: list[Fileset], beam_order: str, gain_scale: str) -> Splits:
@@ -76,8 +79,10 @@ def _converted(filesets: list[Fileset], beam_order: str, gain_scale: str) -> Spl
 
     used = [file for files in filesets for found in files.used.values() for file in found]
     request = (used[0].path.resolve(), [files.name for files in filesets], beam_order, gain_scale)
-    code = [path.read_bytes() for pattern in READING_CODE for path in sorted(Path(__file__).parents[1].glob(pattern))]
-    state = (code, [(file.scenario, file.episode, cache.file_state(file.path)) for file in used])
+    state = (
+        code_fingerprint(*READING_CODE),
+        [(file.scenario, file.episode, cache.file_state(file.path)) for file in used],
+    )
     return cache.cached(request, state, lambda: Splits(*map(convert, filesets)))
 
 

@@ -36,37 +36,41 @@ class _NonLocal(torch.autograd.Function):
     def forward(ctx: Any, *arguments: Any) -> Tensor:
         *tensors, pool, softmax = arguments
         x, theta, phi, g, out = arrays(*tensors)
-        ctx.mixing = None if softmax else np.empty((VALUES, VALUES), np.float32)  # None compiles the softmax alone.
+        # Kernels check no bounds.
+        if not (theta.shape == phi.shape and g.shape == out.T.shape == (VALUES, x.shape[1])):
+            raise RuntimeError(f"the non-local block's weights don't fit each other, or {x.shape[1]} channels")
+        ctx.mixing = None if softmax else np.empty((VALUES, VALUES), np.float32)
         ctx.block = _Block(np.concatenate((theta, phi, g)), out, (0,) * len(theta), (0,) * pool)
-        ctx.save_for_backward(*tensors)
         y, projections = np.empty_like(x), len(ctx.block.projection)
-        ctx.saved, *rows = padded_rows(x[0, 0].size, len(x) * SAVED_ROWS, x.shape[1], projections, projections)
-        _forward(ctx.block, ctx.mixing, (flat_cells(x), flat_cells(y)), ctx.saved, tuple(rows))
+        saved, *rows = padded_rows(x[0, 0].size, len(x) * SAVED_ROWS, x.shape[1], projections, projections)
+        _forward(ctx.block, ctx.mixing, (flat_cells(x), flat_cells(y)), saved, tuple(rows))
+        ctx.save_for_backward(tensors[0], torch.from_numpy(saved), *tensors[1:])
         return torch.from_numpy(y)
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        x, dy = arrays(ctx.saved_tensors[0], gradient)
+        dy, x, saved = arrays(gradient, *ctx.saved_tensors[:2])
         block, depth = ctx.block, len(ctx.block.depth)
         dx, dprojection, dout = np.empty_like(x), np.zeros_like(block.projection), np.zeros_like(block.out)
         rows = padded_rows(x[0, 0].size, VALUES + 2, *(x.shape[1], len(dprojection), len(dprojection)) * 2)
         images = flat_cells(x), flat_cells(dy), flat_cells(dx)
-        _backward(block, ctx.mixing, images, ctx.saved, rows, (dprojection, dout))
+        _backward(block, ctx.mixing, images, saved, rows, (dprojection, dout))
         gradients = dx, dprojection[:depth], dprojection[depth : 2 * depth], dprojection[2 * depth :], dout
         return *map(torch.from_numpy, gradients), None, None
 
 
 @kernel
 def _forward(block: _Block, mixing: NDArray | None, images: tuple, saved: NDArray, rows: tuple) -> None:
+    """`mixing` is room for the small matrix of attention without a softmax. None compiles the softmax instead."""
     (projection, out, depth, pool), (x, y), (inputs, projected, pooled) = block, images, rows
-    positions, size = x.shape[2], len(depth)
-    keys, (q, k, v) = positions // len(pool), (projected[:size], pooled[size : 2 * size], pooled[2 * size :])
+    positions, d = x.shape[2], len(depth)
+    keys, (q, k, v) = positions // len(pool), (projected[:d], pooled[d : 2 * d], pooled[2 * d :])
     for sample in range(len(x)):
         attended = saved[sample * SAVED_ROWS :]
         inputs.fill(0)
         copy(x[sample], positions, inputs)
         multiply(projection, inputs, False, projected)
-        _max_pool(projected[size:], keys, pool, pooled[size:])
+        _max_pool(projected[d:], keys, pool, pooled[d:])
         if mixing is None:
             attending.softmax(q, k, v, keys, depth, attended)
         else:
@@ -79,24 +83,24 @@ def _forward(block: _Block, mixing: NDArray | None, images: tuple, saved: NDArra
 def _backward(block: _Block, mixing: NDArray | None, images: tuple, saved: NDArray, rows: tuple, sums: tuple) -> None:
     (projection, out, depth, pool), (x, dy, dx), (dprojection, dout) = block, images, sums
     da, inputs, projected, pooled, dinputs, dprojected, dpooled = rows
-    positions, size = x.shape[2], len(depth)
+    positions, d = x.shape[2], len(depth)
     keys = positions // len(pool)
-    qkv = projected[:size], pooled[size : 2 * size], pooled[2 * size :]
-    gradients = dprojected[:size], dpooled[size : 2 * size], dpooled[2 * size :]
+    qkv = projected[:d], pooled[d : 2 * d], pooled[2 * d :]
+    gradients = dprojected[:d], dpooled[d : 2 * d], dpooled[2 * d :]
     for sample in range(len(x)):
         attended = saved[sample * SAVED_ROWS :]
         dinputs.fill(0)
         copy(x[sample], positions, inputs)
         copy(dy[sample], positions, dinputs)
         multiply(projection, inputs, False, projected)
-        _max_pool(projected[size:], keys, pool, pooled[size:])
+        _max_pool(projected[d:], keys, pool, pooled[d:])
         multiply(out.T, dinputs, False, da)
         add_outer(dinputs, attended, 1.0, dout)
         if mixing is None:
             attending.softmax_backward(qkv, keys, depth, attended, da, gradients)
         else:
             attending.dot_backward(qkv, keys, mixing, da, gradients)
-        _unpool(projected[size:], dpooled[size:], keys, pool, dprojected[size:])
+        _unpool(projected[d:], dpooled[d:], keys, pool, dprojected[d:])
         add_outer(dprojected, inputs, 1.0, dprojection)
         multiply(projection.T, dprojected, True, dinputs)
         copy(dinputs, positions, dx[sample])

@@ -7,12 +7,15 @@ from numba import njit
 from numpy.typing import NDArray
 from torch import Tensor
 
-_compile = partial(
-    njit, cache=True, error_model="numpy", fastmath={"contract", "reassoc"}, no_cfunc_wrapper=True, _nrt=False
+from fedbeam.caching import compiler
+
+_SOURCES = "kernels/*.py"
+_compiler = partial(
+    compiler, _SOURCES, error_model="numpy", fastmath={"contract", "reassoc"}, no_cfunc_wrapper=True, _nrt=False
 )
-kernel = _compile(nogil=True)
-"""For calls from Python. It may fuse and reorder sums, but must carry NaN and infinity through as PyTorch does."""
-inner = _compile(no_cpython_wrapper=True)
+kernel = _compiler(nogil=True)
+"""For calls from Python. It may fuse and reorder sums, but must hide no NaN or infinity."""
+inner = _compiler(no_cpython_wrapper=True)
 """For calls from kernels only, which saves compiling the way in from Python."""
 inlined = njit(inline="always")
 
@@ -27,7 +30,7 @@ def flat_cells(images: NDArray) -> NDArray:
     return images.reshape(*images.shape[:2], -1)
 
 
-@njit(cache=True)
+@compiler(_SOURCES)
 def aligned_empty(rows: int, columns: int) -> NDArray[np.float32]:
     """An array that begins on a cache line, because a load that straddles two lines costs double."""
     spare = np.empty(rows * columns + 16, np.float32)

@@ -16,7 +16,7 @@ from fedbeam.kernels.conv_plan import Chain, Layer, plan_chain
 def convolve(layers: tuple[Layer, ...], x: Tensor, *parameters: Tensor) -> Tensor:
     """(B, C, H, W) float32 → (B, F, ⌈H/strides⌉, ⌈W/strides⌉), with "same" padding.
 
-    `parameters` are each layer's weight and bias in turn. Strides along the rows may be 1 or 2.
+    `parameters` are each layer's weight and bias in turn. Strides along the rows may be 1 or, for wider filters, 2.
     """
     if torch.is_grad_enabled():
         return _Convolutions.apply(layers, x, *parameters)
@@ -26,18 +26,22 @@ def convolve(layers: tuple[Layer, ...], x: Tensor, *parameters: Tensor) -> Tenso
 class _Convolutions(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, layers: tuple[Layer, ...], x: Tensor, *parameters: Tensor) -> Tensor:
-        ctx.layers, (y, ctx.hidden) = layers, _output(layers, x, parameters, for_gradients=True)
-        ctx.save_for_backward(x, y, *parameters[::2])
+        y, hidden = _output(layers, x, parameters, for_gradients=True)
+        ctx.layers, ends_in_relu = layers, layers[-1][2]
+        ctx.save_for_backward(x, *parameters[::2], *map(torch.from_numpy, hidden), y if ends_in_relu else None)
         return y
 
     @staticmethod
     def backward(ctx: Any, gradient: Tensor) -> tuple[Tensor | None, ...]:
-        dy, x, y, *weights = arrays(gradient, *ctx.saved_tensors)
+        *saved, output = ctx.saved_tensors
+        dy, x, *between, y = arrays(gradient, *saved, gradient if output is None else output)  # Only ReLU looks at y.
+        weights, hidden = between[: len(ctx.layers)], between[len(ctx.layers) :]
         chain, wanted = plan_chain(ctx.layers, x.shape[1:], True), ctx.needs_input_grad[1]
         dx = np.empty_like(x if wanted else x[:0])
         sums = [np.zeros(shape, np.float32) for weight in weights for shape in (weight.shape, len(weight))]
-        images, dimages = (_flat(x), *ctx.hidden, _flat(y)), (_flat(dx), *_slots(chain), _flat(dy))
-        _backward(chain, tuple(weights), images, dimages, tuple(sums[::2]), tuple(sums[1::2]), *_scratch(chain))
+        images, dimages = (_flat(x), *hidden, _flat(y)), (_flat(dx), *_slots(chain), _flat(dy))
+        totals = np.zeros(chain.factors_shape, np.float32), tuple(sums[::2]), tuple(sums[1::2])
+        _backward(chain, tuple(weights), images, dimages, totals, *_scratch(chain))
         return None, torch.from_numpy(dx) if wanted else None, *map(torch.from_numpy, sums)
 
 
@@ -51,8 +55,10 @@ def _output(
     y = np.empty((len(x), *chain.output), np.float32)
     hidden = [aligned_empty(len(x), size) for size in chain.hidden_sizes] if for_gradients else _slots(chain)
     images, done = (_flat(x), *hidden, _flat(y)), 0
-    for at, plan in enumerate(chain.plans if for_gradients else ()):
-        if plan.floor == 0 and 0 in biases[at].tolist():
+    for at, bias in enumerate(biases):
+        if bias.shape != weights[at].shape[:1]:  # Kernels check no bounds.
+            raise RuntimeError(f"a convolution of {len(weights[at])} filters has a bias of shape {bias.shape}")
+        if for_gradients and 0 in bias.tolist():
             _forward(chain, done, at + 1, weights, biases, images, *_scratch(chain))
             _make_zeros_exact(chain, at, weights, biases, images)
             done = at + 1
@@ -85,48 +91,41 @@ def _slots(chain: Chain) -> list[NDArray]:
 
 
 def _scratch(chain: Chain) -> tuple[NDArray, NDArray]:
-    """The planes' buffer, and room for each layer's taps and for their gradients."""
-    return aligned_empty(1, chain.buffer_size)[0], np.empty((2, *chain.taps_shape), np.float32)
+    """The planes' buffer, and room for each layer's factors."""
+    return aligned_empty(1, chain.buffer_size)[0], np.empty(chain.factors_shape, np.float32)
 
 
 @kernel
 def _forward(
-    chain: Chain, begin: int, end: int, weights: tuple, biases: tuple, images: tuple, buffer: NDArray, taps: NDArray
+    chain: Chain, begin: int, end: int, weights: tuple, biases: tuple, images: tuple, buffer: NDArray, factors: NDArray
 ) -> None:
     """Run layers `begin` to `end`, each from its entry in `images` to the next."""
     for at in range(begin, end):
-        conv_weights.to_taps(chain.plans[at], weights[at], buffer, taps[0, at])
+        conv_weights.to_factors(chain.plans[at], weights[at], buffer, factors[at])
     for first in range(0, len(images[0]), chain.group):
         count = min(chain.group, len(images[0]) - first)
         for at in range(begin, end):
             x, y = _some(images[at], first, count), _some(images[at + 1], first, count)
-            conv_layer.forward(chain.plans[at], taps[0, at], biases[at], buffer, x, y)
+            conv_layer.forward(chain.plans[at], factors[at], biases[at], buffer, x, y)
 
 
 @kernel
 def _backward(
-    chain: Chain,
-    weights: tuple,
-    images: tuple,
-    dimages: tuple,
-    dweights: tuple,
-    dbiases: tuple,
-    buffer: NDArray,
-    taps: NDArray,
+    chain: Chain, weights: tuple, images: tuple, dimages: tuple, totals: tuple, buffer: NDArray, factors: NDArray
 ) -> None:
     """From the last of `dimages`, fill in the other gradients; the first of them only if it has samples."""
+    dfactors, dweights, dbiases = totals
     for at in range(len(weights)):
-        conv_weights.to_taps(chain.plans[at], weights[at], buffer, taps[0, at])
-    taps[1].fill(0)
+        conv_weights.to_factors(chain.plans[at], weights[at], buffer, factors[at])
     for first in range(0, len(images[0]), chain.group):
         count = min(chain.group, len(images[0]) - first)
         for at in range(len(weights) - 1, -1, -1):
             values = _some(images[at], first, count), _some(images[at + 1], first, count)
             gradients = _some(dimages[at], first, count), _some(dimages[at + 1], first, count)
-            sums, needed_next = (taps[1, at], dbiases[at]), _some(images[max(at - 1, 0)], first, count)
-            conv_layer.backward(chain.plans[at], taps[0, at], buffer, values, gradients, sums, needed_next)
+            sums, needed_next = (dfactors[at], dbiases[at]), _some(images[max(at - 1, 0)], first, count)
+            conv_layer.backward(chain.plans[at], factors[at], buffer, values, gradients, sums, needed_next)
     for at in range(len(weights)):
-        conv_weights.from_taps(chain.plans[at], taps[1, at], buffer, dweights[at])
+        conv_weights.from_factors(chain.plans[at], dfactors[at], buffer, dweights[at])
 
 
 @inlined

@@ -11,34 +11,34 @@ from fedbeam.kernels.vector import LANES, WIDTH, clear
 
 
 @inlined
-def forward(plan: Plan, taps: NDArray, bias: NDArray, buffer: NDArray, x: NDArray, y: NDArray) -> None:
+def forward(plan: Plan, factors: NDArray, bias: NDArray, buffer: NDArray, x: NDArray, y: NDArray) -> None:
     cells, halo, fetched = len(x) * plan.inputs.tiles * plan.inputs.pitch, plan.halo, 0
     for start in range(0, cells, plan.chunk):
         stop = _end(start, plan.chunk, cells)
         _spread(plan.inputs, x, x, plan.floor, buffer, start + halo if start else -halo, stop + halo)
-        fetched = stencil.apply(plan.stencil, taps, buffer, start, stop, y, fetched)
+        fetched = stencil.apply(plan.stencil, factors, buffer, start, stop, y, fetched)
         _collect(plan.outputs, y, bias, plan.floor, buffer, start, min(stop, cells))
 
 
 @inlined
 def backward(
-    plan: Plan, taps: NDArray, buffer: NDArray, values: tuple, gradients: tuple, sums: tuple, needed_next: NDArray
+    plan: Plan, factors: NDArray, buffer: NDArray, values: tuple, gradients: tuple, sums: tuple, needed_next: NDArray
 ) -> None:
-    """Add to the taps' and the biases' gradients in `sums`, and fill in dx unless that has no samples."""
-    (x, y), (dx, dy), (dtaps, dbias), outputs = values, gradients, sums, plan.outputs
+    """Add to the factors' and the biases' gradients in `sums`, and fill in dx unless that has no samples."""
+    (x, y), (dx, dy), (dfactors, dbias), outputs = values, gradients, sums, plan.outputs
     cells, halo, fetched = len(x) * outputs.tiles * outputs.pitch, plan.halo, 0
     for start in range(0, cells, plan.chunk):
         stop = _end(start, plan.chunk, cells)
         _spread(plan.inputs, x, x, plan.floor, buffer, start - halo, stop + halo)
         _spread(outputs, dy, y, plan.floor, buffer, start - halo, stop + halo)
-        stencil.correlate(plan.correlation, buffer, start, stop, dtaps)
+        stencil.correlate(plan.correlation, buffer, start, stop, dfactors)
         for channel in range(outputs.channels):  # The first point's plane holds the sums of each tile's rows.
             plane, total = outputs.start + channel * outputs.planes * outputs.plane_size, np.float32(0)
             for cell in range(np.uintp(plane + start), np.uintp(plane + stop)):
                 total += buffer[cell]
             dbias[channel] += total
         if len(dx):
-            fetched = stencil.apply(plan.stencil, taps, buffer, start, stop, needed_next, fetched)
+            fetched = stencil.apply(plan.stencil, factors, buffer, start, stop, needed_next, fetched)
             _collect(plan.inputs, dx, dbias, plan.floor, buffer, start, min(stop, cells))
 
 
@@ -52,7 +52,10 @@ def _end(start: int, chunk: int, cells: int) -> int:
 def _spread(
     side: Side, images: NDArray, outputs: NDArray, floor: float, buffer: NDArray, start: int, stop: int
 ) -> None:
-    """Transform `images` into some cells of their planes. Cells before the first sample and after the last are zero."""
+    """Transform `images` into some cells of their planes. Cells before the first sample and after the last are zero.
+
+    Only gradients, on the outputs' side, look at `outputs` and `floor`.
+    """
     for cell in range(start, stop, LANES):
         sample, place = _locate(side, cell)
         if cell >= 0 and sample < len(images):
@@ -64,6 +67,7 @@ def _spread(
 
 @inner
 def _collect(side: Side, images: NDArray, bias: NDArray, floor: float, buffer: NDArray, start: int, stop: int) -> None:
+    """The transpose of `_spread`. Only the outputs' side looks at `bias` and `floor`."""
     for cell in range(start, stop, LANES):
         sample, place = _locate(side, cell)
         from_planes(side, place, images[sample], buffer, floor, bias)

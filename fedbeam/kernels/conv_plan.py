@@ -27,8 +27,9 @@ Layer = tuple[tuple[int, ...], Pair, bool]
 
 GROUP = 2
 """Large images that go through the whole chain together. More would not stay in the second-level cache."""
-LONG_CHUNK = 13 * 64
-"""The backward pass's. The weights' gradient sums across lanes after each chunk, which only a long one hides."""
+LONG_CHUNK = 832
+"""The backward pass's, which is one sample of Rosslyn's grid. The weights' gradient sums across lanes after each chunk,
+and only a long one hides that."""
 
 
 class Plan(NamedTuple):
@@ -37,7 +38,7 @@ class Plan(NamedTuple):
     inputs: Side
     outputs: Side
     floor: float
-    """The least output: 0 with ReLU, else −∞."""
+    """The least output: 0 with ReLU, else NaN, which no value is below."""
     chunk: int
     halo: int
     """The cells on either side of a chunk that the filter reaches."""
@@ -58,7 +59,7 @@ class _Chain(NamedTuple):
     """(channels, rows, columns)"""
     hidden_sizes: tuple[int, ...]
     """Of the flat images between layers."""
-    taps_shape: tuple[int, ...]
+    factors_shape: tuple[int, ...]
     """(layers, most taps of any stencil, FAN)"""
 
 
@@ -93,7 +94,7 @@ def plan_chain(layers: tuple[Layer, ...], image: tuple[int, ...], backward: bool
         buffer_size=max(planes + group * cells, 1 + 2 * taps * FAN),  # `conv_weights` borrows it.
         output=image,
         hidden_sizes=tuple(side.channels * side.rows * side.row_size for side in outputs[:-1]),
-        taps_shape=(len(plans), taps, FAN),
+        factors_shape=(len(plans), taps, FAN),
     )
 
 
@@ -111,23 +112,35 @@ def _plan(layers: tuple[Layer, ...], index: int, image: tuple[int, ...], backwar
     chunk = min(LONG_CHUNK, _round_up(GROUP * tiles * pitch, WIDTH)) if backward else WIDTH
     plane = chunk + 2 * halo
 
-    x: Any = plane * (1 + np.arange(ins * points * stride[1])).reshape(ins, points, stride[1])
-    y: Any = x.max() + plane * (1 + np.arange(outs * points)).reshape(outs, points)
-    j, f, c, dx = np.indices((points, outs, ins, width)).reshape(4, -1)
-    targets, sources, coefficients = y[f, j], x[c, j, parities[dx]], 1 + np.arange(len(j))
-    terms = Terms(targets, sources + shifts[dx], coefficients)
-    transposed = Terms(sources, targets - shifts[dx], coefficients)
+    input_planes = plane * (1 + np.arange(ins * points * stride[1])).reshape(ins, points, stride[1])
+    output_planes = input_planes.max() + plane * (1 + np.arange(outs * points)).reshape(outs, points)
+    point, out, channel, column = np.indices((points, outs, ins, width)).reshape(4, -1)
+    targets, sources = output_planes[out, point], input_planes[channel, point, parities[column]]
+    coefficients = 1 + np.arange(len(targets))
+    terms = Terms(targets, sources + shifts[column], coefficients)
+    transposed = Terms(sources, targets - shifts[column], coefficients)
     kinds = tuple(sorted({(shape[2], steps) for shape, steps, _ in layers}))
 
-    def side(name: str, planes: Any, shape: tuple[int, ...], hidden: bool, top: int) -> Side:
-        tiling = Tilings(name, kinds), kinds.index((height, stride))
-        in_image = shape[0], shape[1], shape[2], _round_up(shape[2], LANES if hidden else 1), top
-        return Side(*tiling, *in_image, tiles, pitch, int(planes.min()), planes[0].size, plane)
+    def side(name: str, planes: NDArray, shape: tuple[int, ...], top: int, *, hidden: bool) -> Side:
+        return Side(
+            tilings=Tilings(name, kinds),
+            kind=kinds.index((height, stride)),
+            channels=shape[0],
+            rows=shape[1],
+            columns=shape[2],
+            row_size=_round_up(shape[2], LANES) if hidden else shape[2],
+            top=top,
+            tiles=tiles,
+            pitch=pitch,
+            start=int(planes.min()),
+            planes=planes[0].size,
+            plane_size=plane,
+        )
 
     return Plan(
-        inputs=side("inputs", x, image, index > 0, -top),
-        outputs=side("outputs", y, (outs, rows, columns), index < len(layers) - 1, 0),
-        floor=0.0 if relu else -math.inf,
+        inputs=side("inputs", input_planes, image, -top, hidden=index > 0),
+        outputs=side("outputs", output_planes, (outs, rows, columns), 0, hidden=index < len(layers) - 1),
+        floor=0.0 if relu else math.nan,
         chunk=chunk,
         halo=halo,
         row_mixing=row_mixing,

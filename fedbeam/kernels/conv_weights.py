@@ -1,4 +1,4 @@
-"""Winograd's transform G between a layer's weight and its *taps*, the coefficients as a stencil reads them.
+"""Winograd's transform G between a layer's weight and its *factors*: one for each tap and target of a stencil.
 
 Both directions work in the buffer: first the coefficients, as the plan numbers them, then the weight by filter row.
 """
@@ -12,26 +12,26 @@ from fedbeam.kernels.stencil import FAN, NOTHING
 
 
 @inner
-def to_taps(plan: Plan, weight: NDArray, buffer: NDArray, taps: NDArray) -> None:
-    size, picks = weight.size // weight.shape[2], plan.stencil.coefficients
+def to_factors(plan: Plan, weight: NDArray, buffer: NDArray, factors: NDArray) -> None:
+    size, picks = weight.size // weight.shape[2], plan.stencil.picks
     by_row = buffer[1 + len(plan.row_mixing) * size :]
     _regroup(weight, by_row, False)
     _mix(plan.row_mixing, by_row, size, buffer[1:])
     buffer[NOTHING] = 0
     for tap in range(len(picks)):
         for target in range(FAN):
-            taps[tap, target] = buffer[picks[tap, target]]
+            factors[tap, target] = buffer[picks[tap, target]]
 
 
 @inner
-def from_taps(plan: Plan, dtaps: NDArray, buffer: NDArray, dweight: NDArray) -> None:
-    """The transpose of `to_taps`, for gradients."""
+def from_factors(plan: Plan, dfactors: NDArray, buffer: NDArray, dweight: NDArray) -> None:
+    """The transpose of `to_factors`, for gradients."""
     assert plan.correlation is not None
-    size, picks = dweight.size // dweight.shape[2], plan.correlation.coefficients
+    size, picks = dweight.size // dweight.shape[2], plan.correlation.picks
     by_row = buffer[1 + len(plan.row_mixing) * size :]
     for tap in range(len(picks)):
         for target in range(FAN):
-            buffer[picks[tap, target]] = dtaps[tap, target]
+            buffer[picks[tap, target]] = dfactors[tap, target]
     _mix(plan.row_mixing.T, buffer[1:], size, by_row)
     _regroup(dweight, by_row, True)
 

@@ -85,8 +85,10 @@ def _backward(
             dbias += float(plain)
             dslope += float(leaked)
         dparameters[0, c], dparameters[1, c], dparameters[2, c] = dweight, dbias, dslope
-        share = training / (len(x) * x.shape[2])
-        level, tilt = np.float32(dbias * share), np.float32(dweight * share * moments[c, 1])
+        level = tilt = np.float32(0)
+        if training:
+            count = len(x) * x.shape[2]
+            level, tilt = np.float32(dbias / count), np.float32(dweight / count * moments[c, 1])
         for sample in range(len(x)):
             for cell in range(x.shape[2]):
                 offset, gradient = x[sample, c, cell] - centre, dy[sample, c, cell]

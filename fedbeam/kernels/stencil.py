@@ -42,37 +42,36 @@ class Stencil(NamedTuple):
     """(groups, 2 + FAN): first tap, end tap, and the targets."""
     offsets: NDArray[np.int64]
     """(taps,): where each begins."""
-    coefficients: NDArray[np.uint32]
+    picks: NDArray[np.uint32]
     """(taps, FAN): which coefficient each target gives each tap."""
 
 
 def arrange(terms: Terms, tap_multiple: int = 1) -> Stencil:
     """The stencil of `terms`, with each group's first tap repeated until their number is a `tap_multiple`."""
-    weights: dict[int, dict[int, int]] = defaultdict(dict)
-    for target, tap, coefficient in np.transpose(terms).tolist():
-        weights[target][tap] = coefficient
+    targets, taps, coefficients = np.array(terms)[:, np.lexsort((terms.taps, terms.targets))]
     alike = defaultdict(list)
-    for target in weights:
-        alike[frozenset(weights[target])].append(target)
-    groups, coefficients = [], []
-    offsets: list[int] = []
-    for shared, targets in alike.items():
-        taps = sorted(shared) + [min(shared)] * (-len(shared) % tap_multiple)
-        for first in range(0, len(targets), FAN):
-            fan = (targets[first : first + FAN] + [NOTHING] * FAN)[:FAN]
-            groups.append([len(offsets), len(offsets) + len(taps), *fan])
-            offsets += taps
-            coefficients += [[weights[target].get(tap, NOTHING) for target in fan] for tap in taps]
-    return Stencil(np.array(groups, np.int64), np.array(offsets, np.int64), np.array(coefficients, np.uint32))
+    for own in np.split(np.arange(len(targets)), np.flatnonzero(np.diff(targets)) + 1):
+        padded = np.append(own, np.repeat(own[0], -len(own) % tap_multiple))
+        alike[taps[own].tobytes()].append(padded)
+    groups, offsets, picks, end = [], [], [], 0
+    for similar in alike.values():
+        for first in range(0, len(similar), FAN):
+            fan = np.column_stack(similar[first : first + FAN])  # (taps, targets) indices of terms
+            spare, end = FAN - fan.shape[1], end + len(fan)
+            groups.append([end - len(fan), end, *targets[fan[0]], *[NOTHING] * spare])
+            offsets.append(taps[fan[:, 0]])
+            picks.append(np.hstack([coefficients[fan], np.full((len(fan), spare), NOTHING)]))
+    return Stencil(np.array(groups, np.int64), np.concatenate(offsets), np.concatenate(picks).astype(np.uint32))
 
 
 @inner
 def apply(
-    stencil: Stencil, weights: NDArray, buffer: NDArray, start: int, stop: int, soon: NDArray, fetched: int
+    stencil: Stencil, factors: NDArray, buffer: NDArray, start: int, stop: int, soon: NDArray, fetched: int
 ) -> int:
     """Overwrite cells `start` to `stop` of the stencil's targets, whole Vectors of them, with their sums.
 
-    Meanwhile it goes on fetching an array that will be needed `soon`, and returns how far it has got.
+    `factors` are the picked coefficients. Meanwhile it goes on fetching an array that will be needed `soon`, and
+    returns how far it has got.
     """
     groups, offsets = stencil.groups, stencil.offsets
     for group in range(len(groups)):
@@ -81,11 +80,11 @@ def apply(
             for tap in range(np.uintp(groups[group, 0]), np.uintp(groups[group, 1])):
                 fetched = _fetch(soon, fetched)
                 x = load(buffer, offsets[tap] + cell)
-                a += x * weights[tap, 0]
-                b += x * weights[tap, 1]
-                c += x * weights[tap, 2]
-                d += x * weights[tap, 3]
-                e += x * weights[tap, 4]
+                a += x * factors[tap, 0]
+                b += x * factors[tap, 1]
+                c += x * factors[tap, 2]
+                d += x * factors[tap, 3]
+                e += x * factors[tap, 4]
             store(buffer, groups[group, 2] + cell, a)
             store(buffer, groups[group, 3] + cell, b)
             store(buffer, groups[group, 4] + cell, c)
@@ -98,7 +97,7 @@ def apply(
 def correlate(stencil: Stencil, buffer: NDArray, start: int, stop: int, sums: NDArray) -> None:
     """Add Σₚ buffer[target + p] · buffer[tap + p] to `sums` (taps, FAN). The taps must come in multiples of `BLOCK`.
 
-    Where the targets hold a loss's gradient, these are its gradients for the weights that `apply` reads.
+    Where the targets hold a loss's gradient, these are its gradients for the factors that `apply` reads.
     """
     groups, offsets = stencil.groups, stencil.offsets
     for group in range(len(groups)):

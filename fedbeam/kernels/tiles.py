@@ -65,11 +65,11 @@ def to_planes(typing: Any, side: Any, place: Any, image: Any, buffer: Any, floor
 
     def emit(context: Any, builder: ir.IRBuilder, signature: Any, arguments: Any) -> None:
         for tile in _each_case(context, builder, signature, arguments):
-            vectors = [tile.load(tile.image, row) for row in range(tile.factors[0].shape[1])]
+            vectors = [tile.load(tile.image, row) for row in range(tile.matrices[0].shape[1])]
             for row, values in enumerate(vectors if tile.of_outputs else []):
                 off = builder.fcmp_ordered("<=", tile.load(tile.extra, row), splat(builder, arguments[4], LANES))
                 vectors[row] = builder.select(off, tile.zeros, values)
-            for matrix in tile.factors:
+            for matrix in tile.matrices:
                 vectors = tile.multiply(matrix, vectors)
             for point, values in enumerate(vectors):
                 for parity in range(tile.across):
@@ -90,13 +90,13 @@ def from_planes(typing: Any, side: Any, place: Any, image: Any, buffer: Any, flo
         for tile in _each_case(context, builder, signature, arguments):
             interleaved = [parity * LANES + lane for lane in range(LANES) for parity in range(tile.across)]
             vectors = []
-            for point in range(len(tile.factors[-1])):
+            for point in range(len(tile.matrices[-1])):
                 parities = [builder.load(tile.plane(point, parity), align=4) for parity in range(tile.across)]
                 vectors.append(shuffle(builder, parities[0], parities[-1], interleaved))
             if tile.of_outputs:
                 own_bias = builder.load(builder.gep(tile.extra, [tile.channel]))
                 vectors[0] = builder.fadd(vectors[0], splat(builder, own_bias, LANES))
-            for matrix in reversed(tile.factors):
+            for matrix in reversed(tile.matrices):
                 vectors = tile.multiply(matrix.T, vectors)
             for row, values in enumerate(vectors):
                 if tile.of_outputs:
@@ -126,7 +126,7 @@ class _Tile:
         (size, stride), (number, along, self._cell), (self.image, self._buffer, self.extra) = kind, place, arrays
         self._builder, self._side, self.of_outputs = builder, side, name == "outputs"
         self.down, self.across = (TILE, 1) if self.of_outputs else (TILE * stride[0], stride[1])
-        self.factors = [getattr(transforms(size, stride[0]), matrix) for matrix in (name, "butterflies")]
+        self.matrices = [getattr(transforms(size, stride[0]), matrix) for matrix in (name, "butterflies")]
         self.zeros = ir.VectorType(FLOAT, LANES * self.across)(None)
         self.is_first = builder.icmp_signed("==", number, number.type(0))
         self._top, self._left = self._index(side.top, number, self.down), self._index(0, along, self.across)
@@ -154,7 +154,7 @@ class _Tile:
             self._masked("store", ir.VoidType(), values, self._row(image, row), INT(4), self._mask)
 
     def plane(self, point: int, parity: int) -> ir.Value:
-        plane = self._index(point * self.across + parity, self.channel, len(self.factors[-1]) * self.across)
+        plane = self._index(point * self.across + parity, self.channel, len(self.matrices[-1]) * self.across)
         cell = self._index(self._builder.add(self._side.start, self._cell), plane, self._side.plane_size)
         return self._builder.bitcast(self._builder.gep(self._buffer, [cell]), REGISTER.as_pointer())
 

@@ -16,7 +16,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 _FEATURES = binding.get_host_cpu_features().flatten() if config.CPU_FEATURES is None else config.CPU_FEATURES
 
-# Five Vectors of sums, one of inputs and a weight must fit in the register file: 32 on AVX-512 and NEON, else 16.
+# `stencil.FAN` Vectors of sums, one of inputs and a factor must fit in the registers: 32 on AVX-512 and NEON, else 16.
 LANES, REGISTERS = (16, 4) if "+avx512f" in _FEATURES else (8, 2) if "+avx" in _FEATURES else (4, 4)
 WIDTH = LANES * REGISTERS
 
@@ -168,7 +168,8 @@ def total(typing: Any, values: Any) -> Any:
 
 
 _POWER_SERIES = np.polynomial.Chebyshev.interpolate(np.exp2, 5, (-0.5, 0.5)).convert(kind=np.polynomial.Polynomial).coef
-_ROUNDER = 1.5 * 2**23  # Adding it leaves the nearest integer in a float32's lowest bits.
+_ROUNDER = 1.5 * 2**23
+"""Adding it leaves the nearest integer in a float32's lowest bits. Fast-math's `nsz` flag would undo that."""
 
 
 @intrinsic

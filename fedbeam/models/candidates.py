@@ -3,11 +3,11 @@
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from fedbeam.data.samples import Samples
 from fedbeam.models.surroundings import Surroundings
+from fedbeam.twin.compiling import compiled
 from fedbeam.twin.images import TOUCH, cross, mirror_images, unfold
 from fedbeam.twin.paths import fresnel
 from fedbeam.twin.solids import crossing, wall_boxes
@@ -53,7 +53,7 @@ def candidates(samples: Samples, around: Surroundings) -> NDArray:
     return paths
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _search(
     paths: NDArray,
     scratch: NDArray,
@@ -91,21 +91,21 @@ def _search(
                 paths[row, weakest] = path
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _promise(path: np.void) -> float:
     squarely_in_the_way = path["columns"][STRIPS // 2 - 1] + path["columns"][STRIPS // 2]
     losses = 0.2 * path["walls"] + 0.5 * path["vehicles"] + 5 * path["walls_crossed"]
     return path["spreading"] + path["reflection"] - losses - 0.6 * math.log1p(squarely_in_the_way)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _leg(route: NDArray, leg: int) -> tuple[float, complex]:
     """Its length and direction."""
     span = max(abs(route[leg + 1] - route[leg]), TOUCH)
     return span, (route[leg + 1] - route[leg]) * (1 / span)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _note_bounces(
     path: np.void, route: NDArray, faces: NDArray, mirrors: NDArray, walls: int, height: float, slope: float
 ) -> None:
@@ -128,7 +128,7 @@ def _note_bounces(
             path["vehicle_margin"] = min(path["vehicle_margin"], margin)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _note_walls(path: np.void, route: NDArray, walls: NDArray, height: float, slope: float) -> None:
     for leg in range(len(route) - 1):
         span, direction = _leg(route, leg)
@@ -140,7 +140,7 @@ def _note_walls(path: np.void, route: NDArray, walls: NDArray, height: float, sl
         height += slope * span
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _note_columns(
     path: np.void,
     route: NDArray,
@@ -173,7 +173,7 @@ def _note_columns(
         travelled += span
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _belongs_to(mirror: np.void, column: complex, in_front: complex) -> bool:
     """Whether a column is in a mirror's plane or behind it, given a point in front of it."""
     side = np.sign(cross(mirror["axis"], in_front - mirror["centre"]))

@@ -7,7 +7,8 @@ from torch import Tensor, nn
 
 from fedbeam.data import lidar
 from fedbeam.data.samples import Samples
-from fedbeam.models.layers import Conv, Fused, dense
+from fedbeam.models.fused import Fused
+from fedbeam.models.layers import Conv, dense
 from fedbeam.models.paper import FILTERS, STRIDES, squeezed_cells
 from fedbeam.site import Site
 

@@ -2,8 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from itertools import takewhile
-from typing import Any, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor, nn
@@ -13,7 +12,6 @@ from fedbeam.kernels.attending import VALUES
 from fedbeam.kernels.attention import non_local
 from fedbeam.kernels.conv import convolve
 from fedbeam.kernels.conv_plan import Layer, Pair, same_padding
-from fedbeam.kernels.normalization import normalized_prelu
 
 
 class Tuned(nn.Module):
@@ -48,10 +46,14 @@ class Conv(Tuned):
         self.bias = nn.Parameter(torch.zeros(filters))
         self.size, self.stride, self.relu = size, stride, relu
 
+    @property
+    def has_kernel(self) -> bool:
+        return self.use_kernels and self.stride[1] <= min(2, self.size)
+
     def forward(self, x: Tensor) -> Tensor:
         """(B, channels, H, W) → (B, filters, ⌈H/stride⌉, ⌈W/stride⌉)"""
-        if self.stride[1] <= 2 and self.takes_kernel(x, self.weight):
-            return _in_one_pass([self], x)
+        if self.has_kernel and self.takes_kernel(x, self.weight):
+            return in_one_pass([self], x)
         (top, bottom), (left, right) = (same_padding(x.shape[2 + i], self.size, self.stride[i]) for i in (0, 1))
         if (top, left) != (bottom, right):
             x = functional.pad(x, (0, right - left, 0, bottom - top))
@@ -63,43 +65,7 @@ class Conv(Tuned):
         return f"{channels}, {filters}, size={self.size}, stride={self.stride}, relu={self.relu}"
 
 
-class Fused(Tuned, nn.Sequential):
-    """Layers in a row. One kernel takes each run of `Conv`s, and another each BatchNorm2d with its PReLU."""
-
-    def forward(self, x: Tensor) -> Tensor:
-        waiting: list[Any] = list(self)
-        while waiting:
-            taken = list(takewhile(_is_plain_conv, waiting))
-            if taken and self.takes_kernel(x, taken[0].weight):
-                x = _in_one_pass(taken, x)
-            elif _is_norm_and_prelu(taken := waiting[:2], x) and self.takes_kernel(x, taken[0].weight):
-                x = normalized_prelu(x, taken[0], taken[1].weight)
-            else:
-                taken = waiting[:1]
-                x = taken[0](x)
-            del waiting[: len(taken)]
-        return x
-
-
-def _is_plain(module: nn.Module, kind: type) -> bool:
-    """Whether a kernel may do the module's work without calling it."""
-    hooks = module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
-    return type(module) is kind and not hooks
-
-
-def _is_plain_conv(module: Any) -> bool:
-    return _is_plain(module, Conv) and module.use_kernels and module.stride[1] <= 2
-
-
-def _is_norm_and_prelu(pair: list[Any], x: Tensor) -> bool:
-    if len(pair) < 2 or not all(map(_is_plain, pair, (nn.BatchNorm2d, nn.PReLU))):
-        return False
-    norm, prelu = pair
-    usual = norm.affine and norm.track_running_stats and norm.momentum is not None
-    return usual and x.numel() > x.shape[1] == norm.num_features == prelu.num_parameters  # Kernels check no bounds.
-
-
-def _in_one_pass(convs: list[Conv], x: Tensor) -> Tensor:
+def in_one_pass(convs: list[Conv], x: Tensor) -> Tensor:
     layers: list[Layer] = []
     parameters: list[Tensor] = []
     for conv in convs:
@@ -136,8 +102,7 @@ class NonLocal(Tuned):
 
     def forward(self, image: Tensor) -> Tensor:
         """(B, channels, H, W) → the same shape"""
-        fits = image.ndim == 4 and self.g.shape == (VALUES, image.shape[1]) and image.shape[2:].numel() >= self.pool
-        if fits and self.takes_kernel(image, self.g):
+        if self.takes_kernel(image, self.g) and len(self.g) == VALUES and image.shape[2:].numel() >= self.pool:
             return non_local(image, self.theta, self.phi, self.g, self.out, self.pool, self.kind != "dot")
         x = image.flatten(2)
         if self.kind == "dot":

@@ -6,7 +6,8 @@ import torch
 from torch import Tensor, nn
 
 from fedbeam.models.architecture import Attention
-from fedbeam.models.layers import Conv, Fused, NonLocal, dense
+from fedbeam.models.fused import Fused
+from fedbeam.models.layers import Conv, NonLocal, dense
 from fedbeam.site import Site
 
 FILTERS = 5

@@ -6,12 +6,12 @@ As in the twin, points in the ground plane are complex numbers, and a face is a 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike, NDArray
 
 from fedbeam.data import lidar
 from fedbeam.data.samples import Samples
 from fedbeam.site import Site, Street
+from fedbeam.twin.compiling import compiled
 from fedbeam.twin.solids import boxes, wall_boxes
 
 THICKNESS = 0.8
@@ -97,7 +97,7 @@ def _faces(
     return boxes(complex(*street.centre) + axis * (along - 1j * right), axis * turn, length, 0, height)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _runs(
     row: NDArray, ahead: NDArray, aside: NDArray, top: NDArray, cell: float, shortest: float
 ) -> tuple[NDArray, ...]:

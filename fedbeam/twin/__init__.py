@@ -2,15 +2,14 @@
 
 import hashlib
 from dataclasses import replace
-from pathlib import Path
 
+from fedbeam.caching import code_fingerprint
 from fedbeam.data.samples import Samples, Splits
 from fedbeam.errors import InputError
 from fedbeam.twin.scenario import Scenario, load_scenario
 
 __all__ = ["Scenario", "cache_key", "generate", "load_scenario", "splits"]
 
-_PACKAGE = Path(__file__).parents[1]
 _SOURCES = ("twin/*.py", "beams.py", "site.py", "seeding.py", "data/lidar.py")
 """The code on which generated rows depend."""
 
@@ -35,13 +34,8 @@ def splits(spec: str) -> Splits:
 
 def cache_key(spec: str) -> str:
     """A hash of all that `splits(spec)` depends on: its scenarios and the twin's code."""
-    digest = hashlib.sha256()
-    for scenario in _scenarios(spec):
-        digest.update(scenario.model_dump_json().encode())
-    for pattern in _SOURCES:
-        for path in sorted(_PACKAGE.glob(pattern)):
-            digest.update(path.read_bytes())
-    return digest.hexdigest()[:16]
+    scenarios = "".join(scenario.model_dump_json() for scenario in _scenarios(spec))
+    return hashlib.sha256((scenarios + code_fingerprint(*_SOURCES)).encode()).hexdigest()[:16]
 
 
 def _scenarios(spec: str) -> tuple[Scenario, Scenario]:

@@ -3,9 +3,9 @@
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from fedbeam.twin.compiling import compiled
 from fedbeam.twin.solids import corner
 
 TOUCH = 1e-6
@@ -23,7 +23,7 @@ class Image(NamedTuple):
     bounces: int
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def mirror_images(solids: NDArray, base_station: complex, bounces: int) -> list[Image]:
     """The base station, then its images. Each face is cut to what the previous image lights, which keeps them few."""
     images, parent = [Image(base_station, 0j, 0j, -1, -1, 0)], 0
@@ -48,7 +48,7 @@ def mirror_images(solids: NDArray, base_station: complex, bounces: int) -> list[
     return images
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def unfold(images: list[Image], last: Image, end: complex, route: NDArray, mirrors: NDArray) -> bool:
     """Whether `last` shines on `end`. If so, `route` gets the path's ends and turns, and `mirrors` each turn's box."""
     if last.bounces and not _shines_on(last, end):
@@ -62,13 +62,13 @@ def unfold(images: list[Image], last: Image, end: complex, route: NDArray, mirro
     return True
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def cross(u: complex, v: complex) -> float:
     """Positive if v points to the left of u."""
     return u.real * v.imag - u.imag * v.real
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _shines_on(image: Image, point: complex) -> bool:
     return (
         cross(image.a - image.source, point - image.source) >= 0
@@ -77,7 +77,7 @@ def _shines_on(image: Image, point: complex) -> bool:
     )
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _keep_left(a: complex, b: complex, start: complex, direction: complex) -> tuple[complex, complex]:
     """The part of the segment from a to b that lies left of a line. It has no length if there is none."""
     at_a, at_b = cross(direction, a - start), cross(direction, b - start)
@@ -89,7 +89,7 @@ def _keep_left(a: complex, b: complex, start: complex, direction: complex) -> tu
     return (cut, b) if at_a < 0 else (a, cut)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _out_of_beam(image: Image, box: np.void) -> bool:
     """A quick test: whether a circle around the box lies wholly to one side of the image's beam."""
     right, left, centre = image.a - image.source, image.b - image.source, box["centre"] - image.source

@@ -8,9 +8,9 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from fedbeam.twin.compiling import compiled
 from fedbeam.twin.images import TOUCH, cross, mirror_images, unfold
 from fedbeam.twin.scenario import Radio
 from fedbeam.twin.solids import corner, crossing
@@ -52,7 +52,7 @@ def trace(radio: Radio, solids: NDArray, base_station: tuple[float, float, float
     return rays
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _trace(
     rays: Rays, materials: Materials, solids: NDArray, mast: tuple[float, float, float], antennas: NDArray, bounces: int
 ) -> None:
@@ -80,7 +80,7 @@ def _trace(
                     rays.arrival[row, weakest] = math.atan2(back.imag, back.real)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _gain(
     materials: Materials,
     solids: NDArray,
@@ -133,20 +133,20 @@ def _gain(
     return gain, clear
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def fresnel(cosine: float, permittivity: float, weight: float) -> float:
     """|Γ| at an angle from the normal. Antennas are vertical: `weight` is 1 for walls (TE), ε for the ground (TM)."""
     root = math.sqrt(permittivity - 1 + cosine**2)
     return abs(weight * cosine - root) / (weight * cosine + root)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _obstruction(depth: float, at: float, length: float, wavelength: float) -> float:
     """ν = h·√(2/λ · (1/d₁ + 1/d₂)) of an edge that reaches `depth` across a path, `at` metres along it."""
     return depth * math.sqrt(2 / wavelength * (1 / max(at, wavelength) + 1 / max(length - at, wavelength)))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _knife_edge(obstruction: float) -> float:
     """The field gain behind an edge, from the loss J(ν) = 6.9 + 20·log₁₀(√((ν − 0.1)² + 1) + ν − 0.1) dB."""
     return 10 ** (-6.9 / 20) / (math.hypot(obstruction - 0.1, 1) + obstruction - 0.1)

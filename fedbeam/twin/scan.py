@@ -7,11 +7,11 @@ is exactly what `fedbeam.data.lidar.columns_from_points` makes of the same retur
 import math
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
 from fedbeam.data.lidar import GROUND_CLEARANCE, RANGE, column_type
 from fedbeam.site import VoxelGrid
+from fedbeam.twin.compiling import compiled, compiled_dividing
 from fedbeam.twin.scenario import Lidar
 from fedbeam.twin.solids import corner, crossing
 
@@ -27,7 +27,7 @@ def scan(lidar: Lidar, grid: VoxelGrid, solids: NDArray, position: NDArray) -> N
     return columns.astype(column_type(grid.shape[2]))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _crossings(solids: NDArray, place: complex, azimuths: int, reach: float) -> tuple[NDArray, NDArray, NDArray]:
     """For each azimuth: its direction, how many boxes it crosses, and their (enter, leave, height), nearest first."""
     step = 2 * math.pi / azimuths
@@ -60,7 +60,7 @@ def _crossings(solids: NDArray, place: complex, azimuths: int, reach: float) -> 
     return directions, counts, spans
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled_dividing
 def _cast(
     columns: NDArray,
     origin: tuple[float, float, float],

@@ -7,10 +7,10 @@ Numba caches its callers by their own files, so after editing a kernel here, tou
 from collections.abc import Sequence
 
 import numpy as np
-from numba import njit
 from numpy.typing import ArrayLike, NDArray
 
 from fedbeam.site import Wall
+from fedbeam.twin.compiling import compiled, compiled_dividing
 
 BOX = np.dtype([("centre", "c16"), ("axis", "c16"), ("half_length", "f8"), ("half_width", "f8"), ("height", "f8")])
 """`axis` is the unit direction of the box's length."""
@@ -29,7 +29,7 @@ def wall_boxes(walls: Sequence[Wall]) -> NDArray:
     return boxes((start + end) / 2, axis, np.abs(end - start), 0, [wall.height for wall in walls])
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def corner(box: np.void, index: int) -> complex:
     """The corners of a box's footprint, anticlockwise. The index wraps around."""
     along = box["half_length"] if (index + 1) % 4 < 2 else -box["half_length"]
@@ -37,7 +37,7 @@ def corner(box: np.void, index: int) -> complex:
     return box["centre"] + box["axis"] * complex(along, across)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@compiled_dividing
 def crossing(box: np.void, start: complex, direction: complex) -> tuple[float, float]:
     """The distances at which a line enters and leaves a box's footprint. It misses unless enter ≤ leave."""
     local, step = (start - box["centre"]) * box["axis"].conjugate(), direction * box["axis"].conjugate()

@@ -3,13 +3,10 @@
 import hashlib
 from collections.abc import Callable
 from dataclasses import replace
-from pathlib import Path
 
 from filelock import FileLock
 
-import fedbeam
-import sim
-import strategies
+from fedbeam.caching import code_fingerprint
 from fedbeam.files import cache_folder
 from sim import naming
 from sim.config import Config, Data
@@ -25,8 +22,7 @@ def with_pretrained_weights(plan: Plan, load: Callable[[Data], Dataset], *, dry_
     """`plan`, starting from real weights. A dry run trains nothing, and lists the missing run with the others."""
     assert plan.pretraining is not None
     job = prepare(plan.pretraining, load(plan.pretraining.data))
-    packages = [Path(package.__path__[0]) for package in (fedbeam, strategies, sim)]
-    code = [path.read_bytes() for package in packages for path in sorted(package.rglob("*.py"))]
+    code = code_fingerprint("**/*.py", "../strategies/**/*.py", "../sim/**/*.py")
     key = hashlib.sha256(repr((naming.identity(job.config), job.inputs, code)).encode()).hexdigest()[:20]
     folder = RunFolder(cache_folder() / "pretrained" / key)
     if not folder.finished:

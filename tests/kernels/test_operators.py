@@ -5,6 +5,7 @@ import os
 import platform
 import subprocess
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -18,7 +19,8 @@ from fedbeam.kernels import conv
 from fedbeam.kernels.conv import convolve
 from fedbeam.kernels.conv_plan import same_padding
 from fedbeam.kernels.vector import LANES
-from fedbeam.models.layers import Conv, Fused, NonLocal
+from fedbeam.models.fused import Fused
+from fedbeam.models.layers import Conv, NonLocal
 from fedbeam.models.paper import STRIDES
 
 seeds = st.integers(0, 2**31)
@@ -30,6 +32,10 @@ def poisoned_scratch():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(conv, "aligned_empty", lambda *shape: np.full(shape, np.nan, np.float32))
         yield
+
+
+def papers_convs():
+    return Fused(*(Conv(5 if at else 1, 5, 5, stride) for at, stride in enumerate(STRIDES)))
 
 
 def assert_close(ours, theirs, tolerance=2e-5):
@@ -94,7 +100,7 @@ def test_other_filter_sizes():
 
 def test_zero_biases_on_mostly_empty_images():
     torch.manual_seed(0)
-    convs = Fused(*(Conv(5 if at else 1, 5, 5, stride) for at, stride in enumerate(STRIDES)))
+    convs = papers_convs()
     with torch.no_grad():
         convs[1].weight *= torch.rand(5, 5, 5, 5) < 0.1
         convs[2].bias[:2] = 0.1
@@ -156,9 +162,39 @@ def test_an_image_with_other_channels_is_refused(layer):
         layer(torch.rand(1, 9, 5, 50))
 
 
-def test_a_stride_without_a_kernel_takes_pytorchs_path():
+@pytest.mark.parametrize(("size", "stride"), [(5, (2, 3)), (1, (2, 2))])
+def test_strides_without_a_kernel_take_pytorchs_path(size, stride):
     torch.manual_seed(0)
-    check_against_float64(Fused(Conv(2, 3, 5, (2, 3))), torch.randn(2, 2, 7, 41))
+    check_against_float64(Fused(Conv(2, 3, size, stride)), torch.randn(2, 2, 7, 41))
+
+
+def test_a_separate_relu_in_place_on_mostly_empty_images():
+    torch.manual_seed(0)
+    layers = Fused(Conv(5, 5, 3, (1, 2), relu=False), nn.ReLU(inplace=True))
+    check_against_float64(layers, (torch.rand(3, 5, 20, 50) < 0.002).float())
+
+
+@pytest.mark.parametrize(("layer", "name"), [(Conv(5, 5, 3, (1, 2)), "bias"), (NonLocal(5, 2, "dot"), "phi")])
+def test_a_parameter_of_another_shape_is_refused(layer, name):
+    setattr(layer, name, nn.Parameter(layer.get_parameter(name)[:1]))
+    with pytest.raises(RuntimeError):
+        layer(torch.rand(1, 5, 5, 50))
+
+
+def test_a_samples_result_does_not_depend_on_its_batch():
+    torch.manual_seed(0)
+    layers, x = nn.Sequential(papers_convs(), NonLocal(5, 2, "embedded")), torch.randn(5, 1, 20, 200)
+    assert torch.equal(layers(x), torch.cat([layers(part) for part in x.split([1, 3, 1])]))
+
+
+def test_a_kept_loss_holds_no_images():
+    layers, x = papers_convs(), torch.randn(8, 1, 20, 200)
+    layers(x).sum().backward()
+    tracemalloc.start()
+    (loss := layers(x).sum()).backward()
+    held, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert loss.grad_fn and held < peak / 20
 
 
 @pytest.mark.skipif(platform.machine() != "x86_64", reason="these widths are forced with x86 feature names")
