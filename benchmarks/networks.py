@@ -16,7 +16,7 @@ from torch.nn import functional
 from fedbeam import twin
 from fedbeam.models.architecture import Architecture
 from fedbeam.models.inputs import batch, inputs_for
-from fedbeam.models.layers import pytorch_operators
+from fedbeam.models.layers import Tuned, pytorch_operators
 from fedbeam.workers import Workers
 
 BATCHES = (8, 32, 100, 256)
@@ -27,24 +27,28 @@ NETWORKS = {
 }
 
 
-def gradients(model: nn.Module, inputs: list[Tensor], labels: Tensor) -> None:
-    torch.autograd.grad(functional.cross_entropy(model(*inputs), labels), list(model.parameters()))
+def gradients(model: nn.Module, inputs: list[Tensor], labels: Tensor) -> Callable[[], object]:
+    parameters = list(model.train().parameters())
+    return lambda: torch.autograd.grad(functional.cross_entropy(model(*inputs), labels), parameters)
 
 
-@torch.inference_mode()
-def scores(model: nn.Module, inputs: list[Tensor], labels: Tensor) -> None:
-    model(*inputs)
+def scores(model: nn.Module, inputs: list[Tensor], labels: Tensor) -> Callable[[], object]:
+    return torch.inference_mode()(partial(model.eval(), *inputs))
 
 
-def race(*calls: Callable[[], None], seconds: float = 0.4) -> list[float]:
-    """Each call's median seconds. They take turns, so that noise falls on all alike."""
+def race(*calls: Callable[[], object], seconds: float = 0.4) -> list[float]:
+    """Each call's median seconds. They take turns, so that noise falls on all alike.
+
+    A turn starts with an untimed call: in a run, a step follows one of its own kind, not one that emptied the caches.
+    """
     times: list[list[float]] = [[] for _ in calls]
-    while len(times[0]) < 4 or sum(sum(taken[1:]) for taken in times) < seconds:
+    while len(times[0]) < 5 or sum(map(sum, times)) < seconds:
         for call, taken in zip(calls, times, strict=True):
+            call()
             started = time.perf_counter()
             call()
             taken.append(time.perf_counter() - started)
-    return [statistics.median(taken[1:]) for taken in times]
+    return [statistics.median(taken) for taken in times]
 
 
 def channels_last(tensor: Tensor) -> Tensor:
@@ -52,6 +56,7 @@ def channels_last(tensor: Tensor) -> Tensor:
 
 
 def compare() -> None:
+    torch.manual_seed(0)
     samples = twin.generate(twin.load_scenario("s010"), max(BATCHES), seed=7)
     print("| Network | Task |", " | ".join(f"Batch {size}" for size in BATCHES), "|\n|---|---|" + "---|" * len(BATCHES))
     for name, (architecture, sizes) in NETWORKS.items():
@@ -60,16 +65,14 @@ def compare() -> None:
             for parameter in ours.parameters():
                 parameter += 0.01 * torch.randn_like(parameter)  # as after the first step
         plain = copy.deepcopy(ours).to(memory_format=torch.channels_last)
+        has_kernels = any(isinstance(module, Tuned) for module in ours.modules())
         for task, work in {"train": gradients, "score": scores}.items():
             cells = []
             for size in sizes:
                 inputs, labels = batch(inputs_for(ours, samples), slice(size)), torch.tensor(samples.best_beam[:size])
                 with pytorch_operators(plain):
-                    mine, theirs = race(
-                        partial(work, ours.train(task == "train"), inputs, labels),
-                        partial(work, plain.train(task == "train"), list(map(channels_last, inputs)), labels),
-                    )
-                cells.append(f"{size / mine:,.0f}/s, {theirs / mine:.1f}×")
+                    mine, theirs = race(work(ours, inputs, labels), work(plain, [*map(channels_last, inputs)], labels))
+                cells.append(f"{size / mine:,.0f}/s" + (f", {theirs / mine:.1f}×" if has_kernels else ""))
             print(f"| {name} | {task} |", " | ".join(cells + [""] * (len(BATCHES) - len(sizes))), "|", flush=True)
 
 

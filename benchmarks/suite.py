@@ -177,7 +177,7 @@ def compare_networks() -> None:
 
 
 SECTIONS = {
-    "yardstick": partial(yardstick.compare, {20: 3, 1000: 1}),
+    "yardstick": partial(yardstick.compare, {20: 3, 1000: 2}),
     "networks": compare_networks,
     **{table.__name__: partial(print_table, table) for table in (strategies, scaling, functions, commands, memory)},
     "readers": partial(subprocess.run, command("benchmarks.readers"), cwd=Path(__file__).parents[1], check=True),
