@@ -5,6 +5,7 @@ import hashlib
 import inspect
 import pkgutil
 import sys
+import warnings
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 from types import CodeType, FunctionType
@@ -15,9 +16,15 @@ from fedbeam.errors import InputError
 LIBRARIES = ("fedbeam", "strategies", "flwr", "torch", *sys.stdlib_module_names)
 """Upgrading these must not strand a run."""
 
+_first_met: dict[Path, tuple[object, bytes]] = {}
+
 
 def is_plugin(name: str) -> bool:
     return ":" in name
+
+
+def name_of(plugin: type | FunctionType) -> str:
+    return f"{plugin.__module__}:{plugin.__qualname__}"
 
 
 def load(path: str) -> Any:
@@ -33,13 +40,23 @@ def fingerprint(path: str, parts: Iterable[type] = ()) -> str:
     """A hash of the source files that define a plug-in, the classes that it is made of, and their bases."""
     plugin = load(path)
     sources = [base for part in {plugin, *parts} for base in getattr(part, "__mro__", [part])]
-    modules = {sys.modules[path.partition(":")[0]], *map(inspect.getmodule, sources)}
-    modules = {module for module in modules if module and module.__name__.partition(".")[0] not in LIBRARIES}
-    files = sorted(Path(file) for module in modules if (file := getattr(module, "__file__", None)))
-    code = b"".join(file.read_bytes() for file in files if file.is_file())
+    found = {sys.modules[path.partition(":")[0]], *map(inspect.getmodule, sources)}
+    modules = {module for module in found if module and module.__name__.partition(".")[0] not in LIBRARIES}
+    specs = {Path(file): module.__spec__ for module in modules if (file := getattr(module, "__file__", None))}
+    code = b"".join(_source_in_use(file, specs[file]) for file in sorted(specs) if file.is_file())
     if (main := sys.modules["__main__"]) in modules and not hasattr(main, "__file__"):  # as in a notebook
         code += repr(list(_outline(plugin, set()))).encode()
     return hashlib.sha256(code).hexdigest()[:16]
+
+
+def _source_in_use(file: Path, spec: object) -> bytes:
+    """The file as it was when its module was first met: Python goes on running that, until a reload renews `spec`."""
+    source = file.read_bytes()
+    if file not in _first_met or _first_met[file][0] is not spec:
+        _first_met[file] = spec, source
+    elif _first_met[file][1] != source:
+        warnings.warn(f"{file} has changed since it was imported; reload it, or the old code runs", stacklevel=1)
+    return _first_met[file][1]
 
 
 def _outline(value: object, seen: set[object]) -> Iterator[object]:

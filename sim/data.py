@@ -48,7 +48,7 @@ def generate(scenario: str | Path, out: str | Path, rows: int | None = None, see
     from fedbeam.data import store
 
     require_new(out)
-    samples = twin.generate(twin.load_scenario(str(scenario)), rows, seed)
+    samples = twin.generate(twin.load_scenario(str(scenario).removeprefix("twin:")), rows, seed)
     store.write(out, samples)
     print(f"Wrote {len(samples):,} synthetic rows to {out}")
 

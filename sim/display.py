@@ -38,7 +38,7 @@ def introduction(config: Config, data: Description) -> str:
     vehicles = f"{federation.clients:,} {federation.partition} clients" if federation.clients > 1 else "one client"
     lines = [
         f"{config.strategy.name}, {vehicles}, model {config.model.name}, {optimizer_words(config)} at {client.lr:g}, "
-        f"curriculum {client.curriculum}, {config.run.rounds} rounds, seed {config.run.seed}",
+        f"curriculum {client.curriculum}, {_rounds(config.run.rounds)}, seed {config.run.seed}",
         *(f"{split}: {rows_words(rows)}" for split, rows in data.items()),
         *data_notes(data),
     ]
@@ -117,9 +117,13 @@ def conclusion(summary: Mapping[str, Any]) -> str:
             f"These are means over vehicles; top-1 runs from {min(alone['top1']):.1%} to {max(alone['top1']):.1%}."
         )
     lines.append(
-        f"{final['round']} rounds in {totals['seconds']:.0f} s; "
+        f"{_rounds(final['round'])} in {totals['seconds']:.0f} s; "
         f"{totals['bytes_up'] / 1e6:.1f} MB up, {totals['bytes_down'] / 1e6:.1f} MB down"
     )
     if totals["clients_rejected"]:
         lines.append(f"{totals['clients_rejected']:,} replies were left out as non-finite or malformed.")
     return "\n".join(lines)
+
+
+def _rounds(count: int) -> str:
+    return "1 round" if count == 1 else f"{count} rounds"

@@ -1,6 +1,8 @@
 """Score a saved model, the authors' Keras weights or the geometric reference on some data."""
 
 import json
+import logging
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -17,11 +19,11 @@ if TYPE_CHECKING:
 
     from fedbeam.data.samples import Samples
 
-GEOMETRIC = "geometric"
+GEOMETRIC, SYNTHETIC = "geometric", " (synthetic)"
 
 
 def evaluate(
-    model: str | Path,
+    model: str | os.PathLike[str],
     data: "str | Path | Samples",
     *,
     labels: str | Path | None = None,
@@ -44,11 +46,18 @@ def evaluate(
 
     snr_db, target = typed("run.snr_db", snr_db), None if predictions is None else require_new(predictions)
     labels = None if labels is None else Path(labels)
-    samples = rows_to_score(sources.load(as_source(data), beam_order=beam_order, gain_scale=gain_scale, labels=labels))
+    splits = sources.load(as_source(data), beam_order=beam_order, gain_scale=gain_scale, labels=labels)
+    samples = rows_to_score(splits)
     if samples.best_beam is None and target is None:
         raise InputError(f"{samples.origin} has no labels to score against: give --labels, or ask for --predictions")
 
-    scores, trained_on = _scores(model, samples)
+    scores, trained_on = _scores(os.fspath(model), samples)
+    was_trained_on_these = samples.origin in trained_on.removesuffix(SYNTHETIC).split(", then ")
+    if splits.test is None and isinstance(data, str | os.PathLike) and was_trained_on_these:
+        logging.getLogger("fedbeam").warning(
+            "The model was trained on %s. That has no test split, so all its rows are scored, seen or not.",
+            samples.origin,
+        )
     if target:
         _write_ranking(target, scores)
     result = metrics.mean_metrics([])
@@ -58,7 +67,7 @@ def evaluate(
     return result | about | {"trained_on": trained_on}
 
 
-def _scores(model: str | Path, samples: "Samples") -> "tuple[NDArray, str]":
+def _scores(model: str, samples: "Samples") -> "tuple[NDArray, str]":
     """(N, beams) scores, and what the model was trained on."""
     if model == GEOMETRIC:
         from fedbeam.models.references import geometric
@@ -73,7 +82,7 @@ def _scores(model: str | Path, samples: "Samples") -> "tuple[NDArray, str]":
     replicas = Replicas(saved.build(samples.site))
     with Workers() as workers:
         scores = Evaluator(replicas, samples, workers).scores(replicas.initial)
-    return scores, saved.card.trained_on + (" (synthetic)" if saved.card.synthetic else "")
+    return scores, saved.card.trained_on + (SYNTHETIC if saved.card.synthetic else "")
 
 
 def _write_ranking(path: Path, scores: "NDArray") -> None:

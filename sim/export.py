@@ -1,5 +1,6 @@
 """Write a model as ONNX, with its preprocessing and beam order stated in the file."""
 
+import os
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,14 +10,14 @@ from fedbeam.files import require_new, write_whole
 from sim import cli
 
 
-def export(model: str | Path, onnx: str | Path) -> Path:
+def export(model: str | os.PathLike[str], onnx: str | Path) -> Path:
     """Write `model` (a run folder, a .safetensors file or the authors' .h5) to the new file `onnx`."""
     target = require_new(onnx)
     require_extra("onnx", "export", "onnxscript", "onnxruntime")
     from fedbeam.models.onnx import to_onnx
     from fedbeam.models.saved import read_model
 
-    write_whole(target, to_onnx(read_model(model)))
+    write_whole(target, to_onnx(read_model(os.fspath(model))))
     return target
 
 

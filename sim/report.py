@@ -2,6 +2,7 @@
 
 from argparse import ArgumentParser, Namespace
 from collections.abc import Sequence
+from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,13 +13,12 @@ from sim.settings import CONFIG_FILE
 
 if TYPE_CHECKING:
     from sim.reporting.study import Study
-    from sim.sweeping.folder import SweepFolder
 
 BURST = (32, 5.0, 20.0)
 
 
 def report(
-    *folders: "str | Path | RunFolder | SweepFolder",
+    *folders: str | PathLike[str],
     out: str | Path | None = None,
     target: float | None = None,
     burst: Sequence[float] = BURST,
@@ -39,7 +39,7 @@ def report(
         raise InputError(f"--target is a fraction, such as 0.9, not {target:g}")
     if len(burst) != 3 or not (burst[0] >= 1 and burst[0] % 1 == 0 and 0 < burst[1] <= burst[2] < float("inf")):
         raise InputError("--burst takes a number of beams, the burst's milliseconds, and a period at least that long")
-    paths = [Path(getattr(folder, "path", folder)).expanduser() for folder in folders]  # type: ignore[arg-type]
+    paths = [Path(folder).expanduser() for folder in folders]
     study = read_study(paths)
     files = page.render(study, target, tables.Burst(int(burst[0]), *burst[1:]))
     place = Path(out).expanduser() if out is not None else paths[0] if len(paths) == 1 else new_folder("report")

@@ -1,8 +1,9 @@
 """Train one federation, and score it every round."""
 
 import logging
+import os
 import shlex
-from argparse import ArgumentParser, Namespace
+from argparse import SUPPRESS, ArgumentParser, Namespace
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -17,7 +18,7 @@ from sim.settings import CONFIG_FILE, configure, flatten, read_document
 
 
 def run(
-    config: str | Path | None = None,
+    config: str | Path | RunFolder | None = None,
     *,
     out: str | Path | None = None,
     resume: bool = False,
@@ -37,6 +38,7 @@ def run(
     """
     from sim.dataset import as_source, load_dataset
 
+    config = None if config is None else os.fspath(config)
     if resume and out is None:
         if config is None or not Path(config).is_dir():
             raise InputError("--resume needs --out, the folder of the run to continue")
@@ -99,9 +101,12 @@ def _resumed(path: Path, given: Settings) -> Config:
 def main(argv: Sequence[str] | None = None) -> int:
     parser = ArgumentParser(prog="python -m sim.run", description=__doc__, allow_abbrev=False)
     options.add_settings(parser)
+    parser.add_argument("--seeds", help=SUPPRESS)
     parser.add_argument("--resume", action="store_true", help="go on from the last checkpoint in --out")
 
     def action(arguments: Namespace) -> None:
+        if arguments.seeds:
+            raise InputError("--seeds makes a sweep: use python -m sim.sweep, or --seed for one run")
         run(arguments.config, out=arguments.out, resume=arguments.resume, settings=options.given_settings(arguments))
 
     return cli.execute(parser, action, argv)

@@ -6,10 +6,12 @@ from collections.abc import Mapping
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
+from types import FunctionType
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 from pydantic import TypeAdapter, ValidationError
 
+from fedbeam import plugins
 from fedbeam.errors import InputError, explain
 from fedbeam.files import read_toml
 from sim import defaults
@@ -52,6 +54,8 @@ def presets() -> dict[str, Path]:
 def read_document(source: str | Path) -> dict[str, Any]:
     """The TOML of a file, a run folder or a preset."""
     path = Path(source).expanduser()
+    if path.suffix.lower() in (".npz", ".h5", ".hdf5", ".csv"):
+        raise InputError(f"{source} is data, not a configuration: give it as --data")
     for candidate in (path, presets().get(str(source)), path / CONFIG_FILE):
         if candidate and candidate.is_file():
             return _essentials(read_toml(candidate))
@@ -82,7 +86,8 @@ def flatten(document: Mapping[str, Any], prefix: str = "") -> Settings:
         elif key in FIELDS or key.startswith(f"{OPTIONS}."):
             settings[key] = os.fspath(value) if isinstance(value, os.PathLike) else value
         else:
-            same_name = [known for known in FIELDS if known.endswith("." + key.rpartition(".")[2])]
+            last = key.rpartition(".")[2].replace("learning_rate", "lr")
+            same_name = [known for known in FIELDS if known.endswith(f".{last}")]
             close = same_name or difflib.get_close_matches(key, [*FIELDS, *FLAGS], n=1)
             raise InputError(f"unknown setting {key}" + (f"; did you mean {' or '.join(close)}?" if close else ""))
     return settings
@@ -130,10 +135,15 @@ def typed(key: str, value: Any) -> Any:
         value = value.strip().lower()
     if isinstance(value, bool) and "on" in choices(key):
         value = "on" if value else "off"
+    if isinstance(value, type | FunctionType):
+        value = plugins.name_of(value)
     try:
         return _adapter(key).validate_python(value)
     except ValidationError as error:
-        raise InputError(f"{key} = {value!r}: {error.errors()[0]['msg'].removeprefix('Value error, ')}") from error
+        reason = error.errors()[0]["msg"].removeprefix("Value error, ")
+        if isinstance(value, str) and "," in value:
+            reason += ". Decimals take a point, and a comma list needs sim.sweep"
+        raise InputError(f"{key} = {value!r}: {reason}") from error
 
 
 def choices(key: str) -> tuple[str, ...]:

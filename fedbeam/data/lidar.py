@@ -74,7 +74,7 @@ def top_view(site: Site, columns: NDArray, position: NDArray) -> NDArray[np.int8
 
 def heights(grid: VoxelGrid, columns: NDArray) -> NDArray[np.float32]:
     """Columns (...) → the height in metres of each column's highest obstacle, or 0 where it has none."""
-    levels = np.frexp(columns)[1] - 1
+    levels = np.frexp(columns & ~(columns >> 1))[1] - 1  # A long run of ones would round up as a float.
     return np.where(columns != 0, grid.origin[2] + levels * grid.cell[2], 0).astype(np.float32)
 
 

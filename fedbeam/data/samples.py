@@ -16,7 +16,7 @@ from fedbeam.site import ROSSLYN, Site
 ARRAY_FIELDS = ("position", "lidar", "best_beam", "gains", "soft_labels", "los", "scene")
 
 
-@dataclass(frozen=True, eq=False, kw_only=True)
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
 class Samples:
     """N rows, each one vehicle at one moment. A field that the source doesn't give is None."""
 
@@ -42,6 +42,9 @@ class Samples:
     """The fields that fedbeam estimated because the source lacks them."""
     notes: tuple[str, ...] = ()
     """How the source was read, such as its beam order and the evidence for it."""
+
+    def __repr__(self) -> str:
+        return f"<Samples: {len(self):,} rows of {self.origin}, with {', '.join(self.arrays())}>"
 
     @staticmethod
     def from_arrays(

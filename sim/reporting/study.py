@@ -219,6 +219,6 @@ def _distinct(members: Sequence[Member]) -> list[Member]:
         if folder.finished:
             first = first_of_arm.setdefault(naming.identity(member.config, [naming.SEED, naming.PARTITION]), folder)
             for name, fingerprint in folder.summary["inputs"].items():
-                if first.summary["inputs"].get(name) != fingerprint:
+                if first.summary["inputs"].get(name, fingerprint) != fingerprint:
                     raise InputError(f"{first.path} and {folder.path} have the same settings, but {name} changed")
     return list(distinct.values())

@@ -86,6 +86,9 @@ class SweepFolder:
     path: Path
     manifest: Manifest
 
+    def __fspath__(self) -> str:
+        return str(self.path)
+
     @classmethod
     def claim(cls, path: Path, wanted: Manifest) -> "SweepFolder":
         """Refuse a folder that holds anything but this very sweep. Nothing is written yet."""

@@ -11,6 +11,7 @@ from fedbeam.data.checks import check_disjoint
 from fedbeam.data.sources import load
 from fedbeam.errors import InputError
 from fedbeam.seeding import stream
+from fedbeam.site import ROSSLYN
 from tests.data import layouts
 
 
@@ -59,6 +60,11 @@ def test_a_lone_scenario_keeps_the_split_that_its_files_name(rows, tmp_path, sce
     splits = load(tmp_path)
     assert_holds(splits.train, rows[:60])
     assert_holds(splits.test, rows[60:])
+
+
+def test_the_height_of_a_column_with_sixty_levels_filled():
+    grid = ROSSLYN.grid.model_copy(update={"shape": (20, 200, 64)})
+    assert lidar.heights(grid, np.array([2**60 - 1], np.uint64)) == grid.origin[2] + 59 * grid.cell[2]
 
 
 def test_without_the_csv_heights_come_from_the_markers(any_rows, tmp_path):

@@ -41,6 +41,10 @@ from sim.settings import configure, flatten, read_document
         ("--init missing.safetensors", "no model file"),
         ("--set run.stop_at=0.9", "needs --validation"),
         ("no-such-preset", "textbook"),
+        ("rows.npz", "give it as --data"),
+        ("--seeds 3", "sim.sweep"),
+        ("--strategy fedavg,fedadam", "sim.sweep"),
+        ("--set client.learning_rate=0.1", "did you mean client.lr?"),
     ],
 )
 def test_bad_input(words, cause, street_file, tmp_path, capsys, monkeypatch):

@@ -14,10 +14,12 @@ import pytest
 import torch
 
 from fedbeam import twin
+from fedbeam.data import store
 from fedbeam.data.samples import Splits
 from fedbeam.errors import InputError, RunError
 from fedbeam.models.saved import read_model
 from sim import evaluate, run
+from strategies import FedAvg
 
 DENSE_BYTES = 4 * 30_928
 ROOT = Path(__file__).parents[2]
@@ -224,3 +226,14 @@ def test_an_earlier_run_under_another_strategy_takes_that_strategys_defaults(sma
 def test_held_out_rows_that_repeat_training_rows_are_refused(small_run, street):
     with pytest.raises(InputError, match="also"):
         small_run(data=replace(street.train[np.r_[:160, :40]], scene=None))
+
+
+def test_a_result_serves_wherever_its_folder_does(small_run, street, tmp_path, caplog):
+    store.write(rows := tmp_path / "rows.h5", street.train)
+    first = small_run(data=rows, rounds=1, strategy=FedAvg)
+    assert first.config.strategy.name == "strategies.fedavg:FedAvg"
+    assert run.RunFolder(str(first.path)).final == first.final
+    assert run.run(first, out=tmp_path / "again", quiet=True).final["train_loss"] == first.final["train_loss"]
+    assert small_run(init=first, rounds=1).config.model.init == str(first.path)
+    assert evaluate.evaluate(first, street.test)["samples"] == len(street.test) and "seen or not" not in caplog.text
+    assert evaluate.evaluate(first, rows)["samples"] == len(street.train) and "seen or not" in caplog.text

@@ -1,4 +1,6 @@
 import csv
+import importlib
+import shutil
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -10,8 +12,7 @@ import numpy as np
 import pandas as pd
 import pytest
 
-import strategies
-from fedbeam import twin
+from fedbeam import caching, plugins, twin
 from fedbeam.data import sources, store
 from fedbeam.errors import InputError
 from sim import naming, rounds
@@ -184,7 +185,11 @@ def test_failures_stop_nothing_and_are_shown(small, tmp_path, monkeypatch, capsy
     assert found["9", "nan:1"]["top1"] == ""
     assert "3 of 4 runs did not finish" in Path("out/report.html").read_text()
 
+    before = plugins.fingerprint("fragile:Fragile")
     source.write_text(STRATEGY + "# changed\n")
+    with pytest.warns(UserWarning, match="the old code runs"):
+        assert plugins.fingerprint("fragile:Fragile") == before
+    importlib.reload(sys.modules["fragile"])
     assert main(words) == 2
     assert "the source of fragile:Fragile changed" in capsys.readouterr().err
 
@@ -209,9 +214,12 @@ def test_sweeps_share_their_pretraining_until_the_code_changes(small, tmp_path, 
     Path("warm.toml").write_text("init = 'pretrained'\n[sweep.pretraining]\ndata = 'rows.h5'\nclients = 2\n")
     with ThreadPoolExecutor() as together:
         (shared,) = set(together.map(initial_weights, ["first", "second"]))
-    Path("another_rule.py").touch()
-    monkeypatch.setattr(strategies, "__path__", [str(tmp_path)])
-    assert initial_weights("third") != shared
+    for package in ("fedbeam", "strategies", "sim"):
+        shutil.copytree(Path(caching.__file__).parents[1] / package, package, ignore=lambda *_: ["__pycache__"])
+    monkeypatch.setattr(caching, "__file__", str(tmp_path / "fedbeam" / "caching.py"))
+    assert initial_weights("third") == shared
+    Path("strategies/another_rule.py").write_text("# new")
+    assert initial_weights("fourth") != shared
 
 
 def test_a_dry_run_lists_and_estimates_but_writes_nothing(small, capsys):
