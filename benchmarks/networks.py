@@ -19,11 +19,11 @@ from fedbeam.models.inputs import batch, inputs_for
 from fedbeam.models.layers import Tuned, pytorch_operators
 from fedbeam.workers import Workers
 
-BATCHES = (8, 32, 100, 256)
+BATCHES = (8, 16, 32, 100, 256)
 NETWORKS = {
     **{f"paper, {kind}": (Architecture(attention=kind), BATCHES) for kind in ("embedded", "gaussian", "dot", "none")},
     **{name: (Architecture(name=name), BATCHES) for name in ("mashhadi", "hybrid", "position")},
-    "klautau": (Architecture(name="klautau"), BATCHES[:2]),
+    "klautau": (Architecture(name="klautau"), BATCHES[:3]),
 }
 
 
