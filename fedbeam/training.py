@@ -14,6 +14,7 @@ from torch.nn import functional
 from fedbeam import loss
 from fedbeam.data.samples import Samples
 from fedbeam.models.inputs import batch, inputs_for
+from fedbeam.models.layers import has_kernels
 from fedbeam.optimizers import Adam, Sgd
 from fedbeam.payload import Mask, Vector
 from fedbeam.recipe import Recipe
@@ -21,8 +22,8 @@ from fedbeam.replicas import Replica, Replicas
 from fedbeam.seeding import stream, torch_states, torch_stream
 from fedbeam.workers import Workers
 
-CHUNK = 16
-"""One core's part of a lone client's batch. It is fixed, so that the number of cores changes no bit."""
+CHUNK_LIMITS = 16, 32
+"""A core takes half of a lone client's batch, within these. The number of cores has no say, and so changes no bit."""
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,10 @@ class Trainer:
         self.parameter_count = self.replicas.parameter_count
         self._decays = self.tensor(layout.where(lambda name: len(layout.shapes[name]) > 1)[: self.parameter_count])
         self._stochastic = self._draws_random_numbers()
-        # Chunks would change batch statistics, and they share one replica, which a user's model may not survive.
-        ours = type(model).__module__.startswith("fedbeam.")
-        self._in_chunks = lone_client and ours and not self._stochastic and not self.replicas.buffers
+        # Chunks share one replica, which a user's model may not survive. Without kernels they would queue for the GIL.
+        ours = type(model).__module__.startswith("fedbeam.") and has_kernels(model)
+        in_chunks = lone_client and ours and not self._stochastic and not self.replicas.buffers  # no batch statistics
+        self._chunk = int(np.clip(recipe.batch_size // 2, *CHUNK_LIMITS)) if in_chunks else None
 
     def tensor(self, array: NDArray) -> Tensor:
         return torch.tensor(array, dtype=torch.float32, device=self.device)
@@ -103,7 +105,7 @@ class Trainer:
             gradients = torch.autograd.grad(share, replica.parameters, materialize_grads=True)
             return torch.cat([gradient.flatten() for gradient in gradients]), share.item()
 
-        chunks = rows.split(CHUNK) if self._in_chunks else [rows]
+        chunks = rows.split(self._chunk) if self._chunk else [rows]
         gradients, losses = zip(*self._workers.map(share_of, chunks), strict=True)
         return reduce(torch.add, gradients), sum(losses)
 

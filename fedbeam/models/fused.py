@@ -21,7 +21,7 @@ class Fused(Tuned, nn.Sequential):
 
     def _through_first(self, layers: list[Any], x: Tensor) -> tuple[Tensor, int]:
         """`x` after as many of `layers` as go together, and their number."""
-        convs = list(takewhile(lambda layer: _is_plain(layer, Conv) and layer.has_kernel, layers))
+        convs = list(takewhile(lambda layer: _is_plain(layer, Conv) and layer.suits_kernel, layers))
         if convs and self.takes_kernel(x, convs[0].weight):
             return in_one_pass(convs, x), len(convs)
         if _is_norm_and_prelu(layers[:2], x) and self.takes_kernel(x, layers[0].weight):

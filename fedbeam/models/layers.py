@@ -24,6 +24,10 @@ class Tuned(nn.Module):
         return self.use_kernels and suits and image.is_cpu
 
 
+def has_kernels(model: nn.Module) -> bool:
+    return any(isinstance(module, Tuned) for module in model.modules())
+
+
 @contextmanager
 def pytorch_operators(model: nn.Module) -> Iterator[None]:
     """Run `model` without the kernels, as tracing, export and second derivatives need."""
@@ -47,12 +51,12 @@ class Conv(Tuned):
         self.size, self.stride, self.relu = size, stride, relu
 
     @property
-    def has_kernel(self) -> bool:
+    def suits_kernel(self) -> bool:
         return self.use_kernels and self.stride[1] <= min(2, self.size)
 
     def forward(self, x: Tensor) -> Tensor:
         """(B, channels, H, W) → (B, filters, ⌈H/stride⌉, ⌈W/stride⌉)"""
-        if self.has_kernel and self.takes_kernel(x, self.weight):
+        if self.suits_kernel and self.takes_kernel(x, self.weight):
             return in_one_pass([self], x)
         (top, bottom), (left, right) = (same_padding(x.shape[2 + i], self.size, self.stride[i]) for i in (0, 1))
         if (top, left) != (bottom, right):
