@@ -81,6 +81,9 @@ class Chart:
         if margin is not None:
             with self._not_widening():
                 self.axes.fill_between(x, mean - margin, mean + margin, color=line.get_color(), alpha=0.13, lw=0)
+            if len(np.asarray(by_seed)) > 2:  # The end of the band, which tables quote, must show.
+                self.axes.update_datalim([(0, mean[-1] - margin[-1]), (0, mean[-1] + margin[-1])], updatex=False)
+                self.axes.autoscale_view()
         self.name(line, label)
 
     def points(self, label: str, x: Sequence[float], by_point: Sequence[Sequence[float]], **look: Any) -> None:
