@@ -16,7 +16,7 @@ from torch.nn import functional
 from fedbeam import twin
 from fedbeam.models.architecture import Architecture
 from fedbeam.models.inputs import batch, inputs_for
-from fedbeam.models.layers import Tuned, pytorch_operators
+from fedbeam.models.layers import has_kernels, pytorch_operators
 from fedbeam.workers import Workers
 
 BATCHES = (8, 16, 32, 100, 256)
@@ -65,14 +65,13 @@ def compare() -> None:
             for parameter in ours.parameters():
                 parameter += 0.01 * torch.randn_like(parameter)  # as after the first step
         plain = copy.deepcopy(ours).to(memory_format=torch.channels_last)
-        has_kernels = any(isinstance(module, Tuned) for module in ours.modules())
         for task, work in {"train": gradients, "score": scores}.items():
             cells = []
             for size in sizes:
                 inputs, labels = batch(inputs_for(ours, samples), slice(size)), torch.tensor(samples.best_beam[:size])
                 with pytorch_operators(plain):
                     mine, theirs = race(work(ours, inputs, labels), work(plain, [*map(channels_last, inputs)], labels))
-                cells.append(f"{size / mine:,.0f}/s" + (f", {theirs / mine:.1f}×" if has_kernels else ""))
+                cells.append(f"{size / mine:,.0f}/s" + (f", {theirs / mine:.1f}×" if has_kernels(ours) else ""))
             print(f"| {name} | {task} |", " | ".join(cells + [""] * (len(BATCHES) - len(sizes))), "|", flush=True)
 
 

@@ -90,6 +90,7 @@ def scaling() -> Rows:
     yield ["Job", "One core", "All cores"]
     jobs = {
         "1 client": {"strategy": "central"},
+        "1 client, hybrid": {"strategy": "central", "model": "hybrid"},
         "20 clients": {},
         "1,000 clients": {"clients": 1000},
         "1,000 stateless clients": {"clients": 1000, "client.keep_state": False},
@@ -125,8 +126,8 @@ def commands() -> Rows:
     yield ["`sim.run --help`", timed(partial(quietly, command("sim.run", "--help")))]
     first_round = partial(_until_round_one, command("sim.run", "--clients", 20))
     empty_caches = {"NUMBA_CACHE_DIR": str(fresh()), "FEDBEAM_CACHE": str(fresh())}
-    yield ["`sim.run` until round 1 starts, the first time: the twin and its compilation", first_round(empty_caches)]
-    yield ["the same with warm caches", first_round(empty_caches)]
+    yield ["`sim.run` until round 1 ends, the first time: the twin and all compilation", first_round(empty_caches)[1]]
+    yield ["until round 1 starts, with warm caches", first_round(empty_caches)[0]]
     job = ["--data", data_file(SIZES["large"]), "--rounds", 3, "--set", "run.report=false"]
     alone = [command("sim.run", *job, "--seed", seed, "--out", fresh()) for seed in range(4)]
     yield ["four runs of three rounds, one after another", timed(lambda: list(map(quietly, alone)))]
@@ -136,13 +137,14 @@ def commands() -> Rows:
         yield [f"a round under `--engine {engine}`", RunFolder(out).metrics.seconds[1:].mean()]
 
 
-def _until_round_one(words: list[str], environment: dict[str, str]) -> float:
+def _until_round_one(words: list[str], environment: dict[str, str]) -> tuple[float, float]:
+    """The seconds until it starts, and until it ends."""
     started = time.perf_counter()
     words = [*words, "--rounds", "1", "--set", "run.report=false", "--out", str(out := fresh())]
     with subprocess.Popen(words, env=os.environ | environment, stdout=subprocess.PIPE, text=True) as process:
         ended = next(time.perf_counter() for line in process.stdout if line.startswith("round"))
         process.communicate()
-    return ended - started - RunFolder(out).metrics.seconds[0]
+    return ended - started - RunFolder(out).metrics.seconds[0], ended - started
 
 
 def memory() -> Rows:
