@@ -7,6 +7,7 @@ import pkgutil
 import sys
 import warnings
 from collections.abc import Iterable, Iterator
+from importlib.machinery import ModuleSpec
 from pathlib import Path
 from types import CodeType, FunctionType
 from typing import Any
@@ -24,7 +25,11 @@ def is_plugin(name: str) -> bool:
 
 
 def name_of(plugin: type | FunctionType) -> str:
-    return f"{plugin.__module__}:{plugin.__qualname__}"
+    """The name under which a run's folder, and other processes, will find it."""
+    name = f"{plugin.__module__}:{plugin.__qualname__}"
+    if "<" in name or load(name) is not plugin:
+        raise InputError(f"{name} cannot be found again: define it at a module's top level, under a name of its own")
+    return name
 
 
 def load(path: str) -> Any:
@@ -44,23 +49,27 @@ def fingerprint(path: str, parts: Iterable[type] = ()) -> str:
     modules = {module for module in found if module and module.__name__.partition(".")[0] not in LIBRARIES}
     specs = {Path(file): module.__spec__ for module in modules if (file := getattr(module, "__file__", None))}
     code = b"".join(_source_in_use(file, specs[file]) for file in sorted(specs) if file.is_file())
-    if (main := sys.modules["__main__"]) in modules and not hasattr(main, "__file__"):  # as in a notebook
+    if sys.modules["__main__"] in modules:  # A notebook has no file, and a script may define one name many times.
         code += repr(list(_outline(plugin, set()))).encode()
     return hashlib.sha256(code).hexdigest()[:16]
 
 
-def _source_in_use(file: Path, spec: object) -> bytes:
-    """The file as it was when its module was first met: Python goes on running that, until a reload renews `spec`."""
+def _source_in_use(file: Path, spec: ModuleSpec | None) -> bytes:
+    """The file as it was when its module was imported: Python goes on running that, until a reload renews `spec`."""
     source = file.read_bytes()
+    if spec is None:  # a script, which runs afresh each time
+        return source
     if file not in _first_met or _first_met[file][0] is not spec:
-        _first_met[file] = spec, source
-    elif _first_met[file][1] != source:
+        compiled = Path(spec.cached or file)  # The import brought this up to date, if it may write.
+        edited = not sys.dont_write_bytecode and compiled.is_file() and compiled.stat().st_mtime < file.stat().st_mtime
+        _first_met[file] = spec, compiled.read_bytes() if edited else source
+    if _first_met[file][1] != source:
         warnings.warn(f"{file} has changed since it was imported; reload it, or the old code runs", stacklevel=1)
     return _first_met[file][1]
 
 
 def _outline(value: object, seen: set[object]) -> Iterator[object]:
-    """In place of a source file: a definition's bytecode, with the constants and definitions that it reads."""
+    """Beyond any source file: a definition's bytecode, with the constants and definitions that it reads."""
     parts: Iterable[object] = ()
     if isinstance(value, int | float | str | bytes):
         yield value

@@ -52,10 +52,9 @@ def evaluate(
         raise InputError(f"{samples.origin} has no labels to score against: give --labels, or ask for --predictions")
 
     scores, trained_on = _scores(os.fspath(model), samples)
-    was_trained_on_these = samples.origin in trained_on.removesuffix(SYNTHETIC).split(", then ")
-    if splits.test is None and isinstance(data, str | os.PathLike) and was_trained_on_these:
+    if splits.test is None and samples.origin in trained_on.removesuffix(SYNTHETIC).split(", then "):
         logging.getLogger("fedbeam").warning(
-            "The model was trained on %s. That has no test split, so all its rows are scored, seen or not.",
+            "These rows and the model's training rows are both from %s. If they overlap, the scores are too high.",
             samples.origin,
         )
     if target:

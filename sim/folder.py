@@ -7,6 +7,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import count
 from pathlib import Path
@@ -88,17 +89,17 @@ def append_row(path: Path, row: dict[str, Any]) -> None:
         write_rows(path, [row])
 
 
+@dataclass(init=False, unsafe_hash=True)
 class RunFolder:
     """What a run left behind. Each part is read when first asked for. It serves wherever its path does."""
+
+    path: Path
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self.path = Path(path).expanduser()
 
     def __fspath__(self) -> str:
         return str(self.path)
-
-    def __repr__(self) -> str:
-        return f"RunFolder({str(self.path)!r})"
 
     @property
     def finished(self) -> bool:

@@ -37,7 +37,8 @@ def assigned_settings(assignments: list[str]) -> Settings:
     for assignment in assignments:
         key, equals, text = assignment.partition("=")
         if not equals:
-            raise InputError(f"--set {assignment} is not section.key=value; a preset or file goes before --set")
+            hint = "; a preset or file goes before --set" if key in presets() or key.endswith(".toml") else ""
+            raise InputError(f"--set {assignment} must have the form section.key=value{hint}")
         settings |= flatten({key: _toml_value(text) if key.startswith(f"{OPTIONS}.") else text.strip()})
     return settings
 

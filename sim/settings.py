@@ -14,6 +14,7 @@ from pydantic import TypeAdapter, ValidationError
 from fedbeam import plugins
 from fedbeam.errors import InputError, explain
 from fedbeam.files import read_toml
+from fedbeam.models.architecture import MODELS
 from sim import defaults
 from sim.config import FIELDS, Config
 from sim.defaults import Settings
@@ -55,7 +56,7 @@ def read_document(source: str | Path) -> dict[str, Any]:
     """The TOML of a file, a run folder or a preset."""
     path = Path(source).expanduser()
     if path.suffix.lower() in (".npz", ".h5", ".hdf5", ".csv"):
-        raise InputError(f"{source} is data, not a configuration: give it as --data")
+        raise InputError(f"{source} is not a configuration: give it as --data, or weights as --init")
     for candidate in (path, presets().get(str(source)), path / CONFIG_FILE):
         if candidate and candidate.is_file():
             return _essentials(read_toml(candidate))
@@ -136,13 +137,15 @@ def typed(key: str, value: Any) -> Any:
     if isinstance(value, bool) and "on" in choices(key):
         value = "on" if value else "off"
     if isinstance(value, type | FunctionType):
-        value = plugins.name_of(value)
+        name = plugins.name_of(value)
+        value = next((short for short, path in MODELS.items() if path == name), name)
     try:
         return _adapter(key).validate_python(value)
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ")
         if isinstance(value, str) and "," in value:
-            reason += ". Decimals take a point, and a comma list needs sim.sweep"
+            with suppress(InputError):
+                reason += f". To compare {len([typed(key, part) for part in value.split(',')])} values, use sim.sweep"
         raise InputError(f"{key} = {value!r}: {reason}") from error
 
 

@@ -7,6 +7,7 @@ import subprocess
 import sys
 import threading
 from dataclasses import replace
+from functools import wraps
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from fedbeam import twin
 from fedbeam.data import store
 from fedbeam.data.samples import Splits
 from fedbeam.errors import InputError, RunError
+from fedbeam.models.hybrid import HybridNet
 from fedbeam.models.saved import read_model
 from sim import evaluate, run
 from strategies import FedAvg
@@ -232,8 +234,15 @@ def test_a_result_serves_wherever_its_folder_does(small_run, street, tmp_path, c
     store.write(rows := tmp_path / "rows.h5", street.train)
     first = small_run(data=rows, rounds=1, strategy=FedAvg)
     assert first.config.strategy.name == "strategies.fedavg:FedAvg"
-    assert run.RunFolder(str(first.path)).final == first.final
+    assert run.RunFolder(str(first.path)) == first
     assert run.run(first, out=tmp_path / "again", quiet=True).final["train_loss"] == first.final["train_loss"]
     assert small_run(init=first, rounds=1).config.model.init == str(first.path)
-    assert evaluate.evaluate(first, street.test)["samples"] == len(street.test) and "seen or not" not in caplog.text
-    assert evaluate.evaluate(first, rows)["samples"] == len(street.train) and "seen or not" in caplog.text
+    assert evaluate.evaluate(first, street)["samples"] == len(street.test) and "If they overlap" not in caplog.text
+    assert evaluate.evaluate(first, rows)["samples"] == len(street.train) and "If they overlap" in caplog.text
+
+
+def test_a_plug_in_given_as_an_object_must_be_found_under_its_name(small_run):
+    assert small_run(model=HybridNet, rounds=1).config.model.name == "hybrid"
+    for nameless in (lambda site: HybridNet(site), wraps(json.dumps)(lambda site: HybridNet(site))):
+        with pytest.raises(InputError, match="under a name of its own"):
+            small_run(model=nameless)
