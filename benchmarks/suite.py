@@ -17,19 +17,27 @@ from functools import cache, partial
 from itertools import count
 from pathlib import Path
 
+import numpy as np
+from flwr.app import RecordDict
+
 from benchmarks import networks, yardstick
 from benchmarks.loopback import confined
 from fedbeam import twin
+from fedbeam.client import OPTIMIZER
 from fedbeam.data import store
 from fedbeam.data.partitions import partition
 from fedbeam.data.samples import Samples, Splits
+from fedbeam.files import write_whole
+from fedbeam.payload import record
 from fedbeam.workers import Workers
+from sim.checkpoint import Checkpoint
 from sim.config import STRATEGIES
 from sim.evaluate import evaluate
 from sim.export import export
 from sim.folder import RunFolder
 from sim.report import report
 from sim.run import run
+from sim.sweep import sweep
 
 SIZES = {"small": 500, "large": 5_000}
 Rows = Iterator[list[object]]
@@ -113,11 +121,28 @@ def functions() -> Rows:
         },
         "evaluate": lambda number: evaluate(runs[number].path, rows(number)),
         "evaluate, with predictions": lambda number: evaluate(runs[number].path, rows(number), predictions=fresh()),
+        "sweep: four runs of three rounds": lambda number: sweep(
+            data=data_file(number), rounds=3, seeds=4, out=fresh(), quiet=True, settings={"run.report": False}
+        ),
         "report": lambda number: report(runs[number], quiet=True),
         "export": lambda number: export(runs[number].path, fresh(".onnx")),
     }
     for name, call in calls.items():
         yield [name, *(timed(partial(call, number)) for number in SIZES.values())]
+
+
+def checkpoints() -> Rows:
+    """Seconds for the Adam states of the paper's network, beside a plain write of as many bytes"""
+    yield ["Clients", "Save", "Plain write", "Read"]
+    moments = {name: np.ones(30_928, np.float32) for name in ("mean", "mean_square")}
+    for clients in (1, 20, 1000):
+        states, checkpoint = [RecordDict({OPTIMIZER: record(moments)}) for _ in range(clients)], Checkpoint(fresh(), {})
+        yield [
+            clients,
+            timed(partial(checkpoint.write_clients, 1, states, range(clients))),
+            timed(partial(write_whole, fresh(), b"".join(map(np.ndarray.tobytes, moments.values())) * clients)),
+            timed(partial(checkpoint.read_clients, states)),
+        ]
 
 
 def commands() -> Rows:
@@ -178,10 +203,11 @@ def compare_networks() -> None:
         networks.compare()
 
 
+TABLES = strategies, scaling, functions, checkpoints, commands, memory
 SECTIONS = {
     "yardstick": partial(yardstick.compare, {20: 3, 1000: 2}),
     "networks": compare_networks,
-    **{table.__name__: partial(print_table, table) for table in (strategies, scaling, functions, commands, memory)},
+    **{table.__name__: partial(print_table, table) for table in TABLES},
     "readers": partial(subprocess.run, command("benchmarks.readers"), cwd=Path(__file__).parents[1], check=True),
 }
 
