@@ -92,10 +92,11 @@ def test_chains_of_the_papers_convolutions(seed, batch, image, channels, kinds, 
     check_chain(batch, image, channels, kinds, relus)
 
 
-def test_other_filter_sizes():
+@pytest.mark.parametrize("relu", [False, True])
+def test_other_filter_sizes(relu):
     torch.manual_seed(0)
     kinds = [(13, (1, 1)), (1, (1, 1)), (7, (1, 1)), (3, (2, 2)), (3, (1, 1)), (2, (3, 1))]
-    check_chain(3, (19, 100), [6, 11, 3, 4, 5, 2, 6], kinds, [False] * 6)
+    check_chain(3, (19, 100), [6, 11, 3, 4, 5, 2, 6], kinds, [relu] * 6)
 
 
 def test_zero_biases_on_mostly_empty_images():
@@ -208,6 +209,6 @@ def test_other_vector_widths(cpu, features, lanes):
         pytest.skip("the other tests already run at this processor's widest")
     forced = os.environ | {"NUMBA_CPU_NAME": cpu, "NUMBA_CPU_FEATURES": features}
     script = f"import pytest, sys; from fedbeam.kernels.vector import LANES; assert LANES == {lanes}; "
-    script += f"sys.exit(pytest.main([{__file__!r}, '-q', '-k', 'papers or attention or batch_norm']))"
+    script += f"sys.exit(pytest.main([{__file__!r}, '-q', '-k', 'papers or attention or batch_norm or nan']))"
     result = subprocess.run([sys.executable, "-c", script], env=forced, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
