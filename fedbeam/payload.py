@@ -68,7 +68,7 @@ def examples(content: RecordDict) -> int:
 
 
 def array_records(content: RecordDict) -> dict[str, ArrayRecord]:
-    """As Flower's property of this name, which takes ten times as long because its result can be written to."""
+    """As Flower's property of this name, which is slow because its result can be written to."""
     return {name: packed for name, packed in content.items() if isinstance(packed, ArrayRecord)}
 
 

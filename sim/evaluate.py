@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
     from fedbeam.data.samples import Samples
 
-GEOMETRIC, SYNTHETIC = "geometric", " (synthetic)"
+GEOMETRIC = "geometric"
 
 
 def evaluate(
@@ -51,8 +51,8 @@ def evaluate(
     if samples.best_beam is None and target is None:
         raise InputError(f"{samples.origin} has no labels to score against: give --labels, or ask for --predictions")
 
-    scores, trained_on = _scores(os.fspath(model), samples)
-    if splits.test is None and samples.origin in trained_on.removesuffix(SYNTHETIC).split(", then "):
+    scores, trained_on, on_synthetic_rows = _scores(model, samples)
+    if splits.test is None and samples.origin in trained_on.split(", then "):
         logging.getLogger("fedbeam").warning(
             "These rows and the model's training rows are both from %s. If they overlap, the scores are too high.",
             samples.origin,
@@ -63,15 +63,15 @@ def evaluate(
     if samples.best_beam is not None:
         result = metrics.gather(samples, [metrics.select(scores, samples)]).metrics(snr_db)
     about = {"samples": len(samples), "synthetic": samples.synthetic, "data": describe(samples)}
-    return result | about | {"trained_on": trained_on}
+    return result | about | {"trained_on": trained_on + (" (synthetic)" if on_synthetic_rows else "")}
 
 
-def _scores(model: str, samples: "Samples") -> "tuple[NDArray, str]":
-    """(N, beams) scores, and what the model was trained on."""
+def _scores(model: str | os.PathLike[str], samples: "Samples") -> "tuple[NDArray, str, bool]":
+    """(N, beams) scores, what the model was trained on, and whether that was synthetic."""
     if model == GEOMETRIC:
         from fedbeam.models.references import geometric
 
-        return geometric(samples), "nothing"
+        return geometric(samples), "nothing", False
     from fedbeam.evaluation import Evaluator
     from fedbeam.models.saved import read_model
     from fedbeam.replicas import Replicas
@@ -81,7 +81,7 @@ def _scores(model: str, samples: "Samples") -> "tuple[NDArray, str]":
     replicas = Replicas(saved.build(samples.site))
     with Workers() as workers:
         scores = Evaluator(replicas, samples, workers).scores(replicas.initial)
-    return scores, saved.card.trained_on + (SYNTHETIC if saved.card.synthetic else "")
+    return scores, saved.card.trained_on, saved.card.synthetic
 
 
 def _write_ranking(path: Path, scores: "NDArray") -> None:

@@ -17,7 +17,7 @@ def export(model: str | os.PathLike[str], onnx: str | Path) -> Path:
     from fedbeam.models.onnx import to_onnx
     from fedbeam.models.saved import read_model
 
-    write_whole(target, to_onnx(read_model(os.fspath(model))))
+    write_whole(target, to_onnx(read_model(model)))
     return target
 
 

@@ -144,8 +144,9 @@ def typed(key: str, value: Any) -> Any:
     except ValidationError as error:
         reason = error.errors()[0]["msg"].removeprefix("Value error, ")
         if isinstance(value, str) and "," in value:
-            with suppress(InputError):
-                reason += f". To compare {len([typed(key, part) for part in value.split(',')])} values, use sim.sweep"
+            with suppress(InputError):  # The hint is only for a list whose every value is valid.
+                values = [typed(key, part) for part in value.split(",")]
+                reason += f". To compare {len(values)} values, use sim.sweep"
         raise InputError(f"{key} = {value!r}: {reason}") from error
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import logging
 from dataclasses import dataclass
+from os import PathLike
 from pathlib import Path
 from typing import Literal
 
@@ -68,7 +69,7 @@ def as_safetensors(weights: dict[str, Tensor], metadata: dict[str, str] | None =
     return safetensors.torch.save(copies, metadata)
 
 
-def read_model(source: str | Path) -> SavedModel:
+def read_model(source: str | PathLike[str]) -> SavedModel:
     """The model in a run folder, a .safetensors file or one of the authors' Keras files."""
     path = Path(source).expanduser()
     if path.is_dir():
